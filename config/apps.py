@@ -1,0 +1,11 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+
+
+class ProjectConfig(AppConfig):
+    name = "config"
+
+    def ready(self) -> None:
+        # Consumers and the web process send tasks too, and without this they would send them to Celery's default app.
+        import_module("config.celery").app.set_default()

@@ -1,0 +1,175 @@
+"""Settings come from the environment, then from the local stack's `env` file if there is one."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import django_stubs_ext
+import environ
+
+from config.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
+from config.services import SERVICES
+
+django_stubs_ext.monkeypatch()  # Lets annotations such as ModelAdmin[Order] run.
+
+env = environ.Env()
+env.read_env(Path(env.str("ORDERBOX_HOME", ".orderbox")) / "env")
+
+# Django
+
+SECRET_KEY = env.str("SECRET_KEY")
+DEBUG = env.bool("DEBUG", False)
+ALLOWED_HOSTS = env.list("ALLOWED_HOSTS", default=["localhost", "127.0.0.1"])
+ROOT_URLCONF = "config.urls"
+TIME_ZONE = "UTC"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+DATA_UPLOAD_MAX_MEMORY_SIZE = 2**20
+
+INSTALLED_APPS = [
+    "config",
+    "operations",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "rest_framework",
+    "rest_framework.authtoken",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "outbox",
+    *SERVICES,
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    },
+]
+
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True  # Serves files from the apps themselves, so there is nothing to collect.
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": env.str("LOG_LEVEL", "INFO")},
+    "loggers": {
+        # These two log every attempt to reconnect. Our own loops report an outage once, with its cause.
+        "kafka": {"level": "CRITICAL"},
+        "psycopg.pool": {"level": "ERROR"},
+        # These log every tick or call.
+        "celery.app.trace": {"level": "WARNING"},
+        "celery.beat": {"level": "WARNING"},
+        "celery.worker.strategy": {"level": "WARNING"},
+        "stripe": {"level": "WARNING"},
+    },
+}
+
+# PostgreSQL
+
+
+def database(variable: str) -> dict[str, Any]:
+    config: dict[str, Any] = env.db_url(variable, default=f"postgres:///{variable.lower()}_is_not_set")
+    config["CONN_HEALTH_CHECKS"] = True
+    config["OPTIONS"] = {
+        "connect_timeout": 5,
+        "pool": {
+            "min_size": 0,  # A process opens only the databases that it uses.
+            "max_size": env.int("DATABASE_POOL_SIZE", 10),
+            "timeout": 5,
+            "reconnect_timeout": 3,  # The pool's backoff keeps doubling, which would outlast a long outage.
+        },
+        **config.get("OPTIONS", {}),
+    }
+    return config
+
+
+DATABASES = {"default": database("DATABASE_URL")} | {
+    service: database(f"{service.upper()}_DATABASE_URL") for service in SERVICES
+}
+DATABASE_ROUTERS = ["config.router.ServiceRouter"]
+
+# Redis
+
+REDIS_URL = env.str("REDIS_URL", "redis://localhost")
+REDIS_TIMEOUT = 0.15  # Seconds. The longest that a silent Redis may hold up one call.
+
+CACHES = {
+    "default": {
+        "BACKEND": "django_redis.cache.RedisCache",
+        "LOCATION": REDIS_URL,
+        "KEY_PREFIX": "orderbox",
+        "OPTIONS": {
+            "SERIALIZER": "django_redis.serializers.json.JSONSerializer",  # The default is pickle.
+            "SOCKET_CONNECT_TIMEOUT": REDIS_TIMEOUT,
+            "SOCKET_TIMEOUT": REDIS_TIMEOUT,
+        },
+    },
+}
+
+# Kafka
+
+OUTBOX: dict[str, Any] = {
+    "BOOTSTRAP_SERVERS": env.str("KAFKA_BOOTSTRAP_SERVERS", "localhost:9092"),
+    "CLIENT_OPTIONS": {},
+}
+if api_version := env.str("KAFKA_API_VERSION", ""):
+    OUTBOX["CLIENT_OPTIONS"]["api_version"] = tuple(int(part) for part in api_version.split("."))
+
+# Celery. Work is recorded in PostgreSQL and found again by a sweeper, so a lost task costs only time.
+
+CELERY_BROKER_URL = REDIS_URL
+CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any] = {"socket_connect_timeout": 1, "socket_timeout": 5, "max_retries": 0}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_PUBLISH_RETRY = False
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_TASK_QUEUES: dict[str, Any] = {queue: {"routing_key": queue} for queue in (*SERVICES, "operations")}
+CELERY_TASK_DEFAULT_QUEUE = "operations"
+CELERY_TASK_ROUTES = {f"{service}.*": {"queue": service} for service in SERVICES}
+CELERY_WORKER_POOL = "threads"  # Tasks spend their time waiting for other servers.
+CELERY_WORKER_CONCURRENCY = env.int("WORKER_THREADS", 128)
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # The default keeps its state in a pickled file.
+
+
+def every(seconds: float, task: str, *args: str, **options: str) -> dict[str, Any]:
+    # Ticks expire, so that a worker which returns after an hour does not work through an hour of them.
+    return {"task": task, "args": args, "schedule": seconds, "options": {"expires": seconds + 5, **options}}
+
+
+CELERY_BEAT_SCHEDULE = {
+    **{f"relay-{service}": every(1, "outbox.tasks.relay", service, queue=service) for service in SERVICES},
+    "sweep-payments": every(2, "payments.tasks.sweep"),
+    "run-deadlines": every(2, "operations.tasks.run_deadlines"),
+}
+
+# The shop
+
+CURRENCY = env.str("CURRENCY", "USD").upper()
+ORDER_DEADLINE = timedelta(seconds=env.int("ORDER_DEADLINE_SECONDS", 15 * 60))
+STRIPE_API_BASE = env.str("STRIPE_API_BASE", "https://api.stripe.com")
+STRIPE_API_KEY = env.str("STRIPE_API_KEY", "")

@@ -1,0 +1,36 @@
+from dataclasses import dataclass
+from decimal import Decimal
+from uuid import UUID
+
+from outbox import Event
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductChanged(Event, aggregate="product", key="sku", snapshot=True):
+    """A product as it is now."""
+
+    sku: str
+    name: str
+    price: Decimal
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReservationEvent(Event, aggregate="reservation", key="order_id"):
+    order_id: UUID
+
+
+@dataclass(frozen=True, kw_only=True)
+class InventoryReserved(ReservationEvent):
+    """Every line of the order is set aside."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InventoryRejected(ReservationEvent):
+    """Nothing is set aside, because these products are short."""
+
+    skus: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InventoryReleased(ReservationEvent):
+    """What was set aside for a cancelled order is for sale again."""

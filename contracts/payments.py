@@ -1,0 +1,29 @@
+from dataclasses import dataclass
+from decimal import Decimal
+from uuid import UUID
+
+from outbox import Event
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaymentEvent(Event, aggregate="payment", key="order_id"):
+    order_id: UUID
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaymentAuthorized(PaymentEvent):
+    """The order's total is held on the customer's card. A total of 0 needs no hold."""
+
+    amount: Decimal
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaymentFailed(PaymentEvent):
+    """The gateway refused for good, and holds nothing."""
+
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaymentVoided(PaymentEvent):
+    """The order was cancelled, and the gateway holds nothing."""
