@@ -1,0 +1,5 @@
+"""A read-through cache in which an old value cannot replace a newer one. See docs/caching.md."""
+
+from caching.versioned import Entry, VersionedCache
+
+__all__ = ["Entry", "VersionedCache"]
