@@ -10,3 +10,7 @@ urlpatterns = [
     path("", include("inventory.urls")),
     path("", include("payments.urls")),
 ]
+
+handler400 = "config.api.problems.bad_request"
+handler404 = "config.api.problems.not_found"
+handler500 = "config.api.problems.server_error"

@@ -1,3 +1,10 @@
-from django.urls import URLPattern
+from django.urls import re_path
+from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 
-urlpatterns: list[URLPattern] = []
+from config.api.health import Liveness
+
+urlpatterns = [
+    re_path(r"^docs/?$", SpectacularSwaggerView.as_view(url_name="openapi"), name="docs"),
+    re_path(r"^openapi\.json/?$", SpectacularJSONAPIView.as_view(), name="openapi"),
+    re_path(r"^healthz/?$", Liveness.as_view()),
+]
