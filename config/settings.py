@@ -172,5 +172,6 @@ CELERY_BEAT_SCHEDULE = {
 
 CURRENCY = env.str("CURRENCY", "USD").upper()
 ORDER_DEADLINE = timedelta(seconds=env.int("ORDER_DEADLINE_SECONDS", 15 * 60))
-STRIPE_API_BASE = env.str("STRIPE_API_BASE", "https://api.stripe.com")
+STRIPE_API_BASE = env.str("STRIPE_API_BASE", "")  # No default, so that nothing reaches the real Stripe by accident.
 STRIPE_API_KEY = env.str("STRIPE_API_KEY", "")
+STRIPE_TIMEOUT = timedelta(seconds=env.float("STRIPE_TIMEOUT_SECONDS", 12))  # A payment's lease is 2 s longer.

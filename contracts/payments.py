@@ -11,6 +11,13 @@ class PaymentEvent(Event, aggregate="payment", key="order_id"):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PaymentRequested(PaymentEvent):
+    """The payment is recorded, and the gateway has yet to answer."""
+
+    amount: Decimal
+
+
+@dataclass(frozen=True, kw_only=True)
 class PaymentAuthorized(PaymentEvent):
     """The order's total is held on the customer's card. A total of 0 needs no hold."""
 
