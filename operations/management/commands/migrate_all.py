@@ -1,0 +1,14 @@
+from typing import Any
+
+from django.core.management import call_command
+from django.core.management.base import BaseCommand
+from django.db import connections
+
+
+class Command(BaseCommand):
+    help = "Prepare a deployment: migrate every database and create the topics."
+
+    def handle(self, *, verbosity: int, **_: Any) -> None:
+        for alias in connections:
+            call_command("migrate", database=alias, interactive=False, verbosity=verbosity)
+        call_command("create_topics")

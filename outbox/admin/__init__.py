@@ -1,0 +1,3 @@
+from outbox.admin.paging import BoundedPaginator
+
+__all__ = ["BoundedPaginator"]

@@ -1,0 +1,44 @@
+"""Which event led to the work at hand. An event that is published meanwhile joins its chain and its trace."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from outbox import tracing
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    event_id: str
+    correlation_id: str
+    hops: int
+    traceparent: str
+
+
+current: ContextVar[Cause | None] = ContextVar("outbox_cause", default=None)
+
+
+@contextmanager
+def following(cause: Cause | None) -> Iterator[None]:
+    token = current.set(cause)
+    try:
+        with tracing.continued(cause.traceparent if cause else ""):
+            yield
+    finally:
+        current.reset(token)
+
+
+def current_cause() -> str:
+    """The event being handled, as text to store beside work that finishes later. Empty outside a handler."""
+    cause = current.get()
+    return msgspec.json.encode(replace(cause, traceparent=tracing.traceparent())).decode() if cause else ""
+
+
+@contextmanager
+def caused_by(cause: str) -> Iterator[None]:
+    """Publish as if still inside the handler in which `current_cause()` returned this text."""
+    with following(msgspec.json.decode(cause, type=Cause) if cause else None):
+        yield

@@ -1,0 +1,53 @@
+"""Bad configuration fails at start-up, with its fix."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from difflib import get_close_matches
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, register
+
+from outbox import consumers
+from outbox.conf import Options, databases, options
+
+
+@register()
+def check_outbox(**_: Any) -> list[CheckMessage]:
+    return [*_settings(), *_consumers()]
+
+
+def _settings() -> Iterator[Error]:
+    known = [field.name.upper() for field in fields(Options)]
+    for key in getattr(settings, "OUTBOX", {}):
+        if key not in known:
+            nearest = get_close_matches(key.upper(), known, n=1, cutoff=0)[0]
+            yield Error(f"OUTBOX has no option {key!r}.", hint=f"Did you mean {nearest!r}?", id="outbox.E001")
+    try:
+        chosen = options()
+    except msgspec.ValidationError as error:
+        yield Error(f"OUTBOX has a value of the wrong type: {error}", id="outbox.E002")
+        return
+    if chosen.frozen_timeout <= 2 * chosen.send_timeout:
+        yield Error(
+            "PostgreSQL would take a relay that is only waiting for Kafka for a frozen one.",
+            hint="Make OUTBOX['FROZEN_TIMEOUT'] more than twice OUTBOX['SEND_TIMEOUT'].",
+            id="outbox.E003",
+        )
+    if chosen.keep_processed <= chosen.keep_sent:
+        yield Error(
+            "An event could be republished after its consumers have forgotten handling it.",
+            hint="Make OUTBOX['KEEP_PROCESSED'] longer than OUTBOX['KEEP_SENT'] plus the topics' retention.",
+            id="outbox.E004",
+        )
+
+
+def _consumers() -> Iterator[Error]:
+    for consumer in consumers.registry.values():
+        if consumer.using not in databases():
+            yield Error(
+                f"Consumer {consumer.name!r} uses the database {consumer.using!r}, which holds no outbox tables.",
+                hint=f"Use one of {databases()}, or let your router migrate the app 'outbox' there.",
+                id="outbox.E005",
+            )

@@ -1,0 +1,56 @@
+"""The `OUTBOX` setting, as one typed object."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.core.signals import setting_changed
+from django.db import connections, router
+from django.dispatch import receiver
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each field is a key of the `OUTBOX` setting, in lower case. A bare number of time is in seconds."""
+
+    bootstrap_servers: str = "localhost:9092"
+    client_options: dict[str, Any] = field(default_factory=dict)
+    topic_prefix: str = "outbox.event."
+    group_prefix: str = ""
+    partitions: int = 6
+    # Kafka's default limit for a record is 1,048,588 bytes, and the key and headers count towards it.
+    max_payload_bytes: int = 1_000_000
+
+    relay_batch_size: int = 1000
+    poll_interval: float = 1.0
+    send_timeout: float = 5.0
+    # PostgreSQL ends a transaction that is silent for this long, which frees the locks of a frozen process.
+    frozen_timeout: float = 15.0
+
+    consumer_batch_size: int = 200
+    max_attempts: int = 8
+    first_retry_delay: float = 1.0
+    max_retry_delay: float = 300.0
+
+    keep_sent: timedelta = timedelta(days=7)
+    # A sent row can be republished on its last day, and Kafka then keeps it for another week by default.
+    keep_processed: timedelta = timedelta(days=30)
+
+
+@cache
+def options() -> Options:
+    return msgspec.convert({key.lower(): value for key, value in getattr(settings, "OUTBOX", {}).items()}, Options)
+
+
+@receiver(setting_changed)
+def _forget(setting: str, **_: Any) -> None:
+    if setting == "OUTBOX":
+        options.cache_clear()
+
+
+def databases() -> list[str]:
+    """The aliases of the databases that hold an outbox."""
+    return [alias for alias in connections if router.allow_migrate(alias, "outbox")]

@@ -1,0 +1,1 @@
+"""From Kafka to the handlers, exactly once and in order."""

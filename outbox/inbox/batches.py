@@ -1,0 +1,108 @@
+"""The consumer's two kinds of transaction: a batch from Kafka, and a batch of parked messages that are due."""
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from outbox.consumers import Consumer
+from outbox.errors import is_conflict, is_outage
+from outbox.inbox import offsets
+from outbox.inbox.delivery import Delivery, HandlerFailed
+from outbox.inbox.messages import Aggregate, Message, Record
+from outbox.inbox.offsets import Positions
+from outbox.models import ParkedMessage
+from outbox.transactions import watched_transaction
+
+RETRY_BATCH_SIZE = 50
+
+
+def consume(consumer: Consumer, records: list[Record], positions: Positions) -> None:
+    """Commit the records' effects together with their offsets, and move `positions` to match."""
+    messages = [Message.read(record) for record in records]
+    try:
+        try:
+            _commit(consumer, messages, positions, guarded=False)
+        except Exception as error:
+            if is_outage(error) or is_conflict(error) or isinstance(error, offsets.Fenced):
+                raise
+            failed = error if isinstance(error, HandlerFailed) else None
+            _commit(consumer, messages, positions, guarded=True, failed=failed)
+    except Exception as error:
+        if not is_conflict(error):
+            raise
+        # A batch keeps each handler's locks to its end, so even handlers that lock in order can deadlock.
+        for message in messages:
+            while not _commit_alone(consumer, message, positions):
+                pass
+
+
+def _commit_alone(consumer: Consumer, message: Message, positions: Positions) -> bool:
+    try:
+        _commit(consumer, [message], positions, guarded=True)
+    except Exception as error:
+        if not is_conflict(error):
+            raise
+        return False
+    return True
+
+
+def _commit(
+    consumer: Consumer,
+    messages: list[Message],
+    positions: Positions,
+    *,
+    guarded: bool,
+    failed: HandlerFailed | None = None,
+) -> None:
+    ends = {(message.record.topic, message.record.partition): message.record.offset + 1 for message in messages}
+    with watched_transaction(consumer.using):
+        offsets.advance(consumer, positions, ends)
+        delivery = Delivery(consumer, (message.aggregate for message in messages), guarded=guarded)
+        delivery.receive(messages, failed)
+        delivery.ledger.save()
+    positions.update(ends)
+
+
+def retry_due(consumer: Consumer) -> int:
+    """Offer the parked messages that are due, and what waits behind them. Return how many were due."""
+    due = _due(consumer).order_by("retry_at").values_list("aggregate_type", "aggregate_id")
+    aggregates = list(due[:RETRY_BATCH_SIZE])
+    if aggregates and not _retry(consumer, set(aggregates)):
+        for aggregate in aggregates:
+            _retry(consumer, {aggregate})
+    return len(aggregates)
+
+
+def _retry(consumer: Consumer, aggregates: set[Aggregate]) -> bool:
+    """Return False if the transaction lost a deadlock, which leaves everything due as it was."""
+    try:
+        with watched_transaction(consumer.using):
+            delivery = Delivery(consumer, aggregates, guarded=True)
+            # Read again under the locks: another process may have made these attempts while this one waited.
+            rows = _due(consumer).filter(aggregate_id__in=[key for _, key in aggregates]).order_by("sequence", "pk")
+            freed = set()
+            for message in map(Message.unpark, rows):
+                if message.aggregate in aggregates and delivery.offer(message):
+                    freed.add(message.aggregate)
+            for aggregate in sorted(freed):
+                for row in _waiting(consumer, aggregate)[:RETRY_BATCH_SIZE]:
+                    if not delivery.offer(Message.unpark(row)):
+                        break
+            delivery.ledger.save()
+    except Exception as error:
+        if not is_conflict(error):
+            raise
+        return False
+    return True
+
+
+def _parked(consumer: Consumer) -> QuerySet[ParkedMessage]:
+    return ParkedMessage.objects.using(consumer.using).filter(consumer=consumer.name)
+
+
+def _due(consumer: Consumer) -> QuerySet[ParkedMessage]:
+    return _parked(consumer).filter(state=ParkedMessage.State.SCHEDULED, retry_at__lte=timezone.now())
+
+
+def _waiting(consumer: Consumer, aggregate: Aggregate) -> QuerySet[ParkedMessage]:
+    line = _parked(consumer).filter(aggregate_type=aggregate[0], aggregate_id=aggregate[1])
+    return line.filter(state=ParkedMessage.State.WAITING).order_by("sequence", "pk")

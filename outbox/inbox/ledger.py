@@ -1,0 +1,135 @@
+"""The inbox's locking queries: what one transaction knows about a consumer's aggregates, and what it changes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from django.db import connections
+from django.utils import timezone
+
+from outbox.consumers import Consumer
+from outbox.inbox.messages import Aggregate, Message
+from outbox.models import ParkedMessage, ProcessedEvent
+
+# The update changes nothing; it is there to lock a row that already exists.
+_LOCK = """
+    INSERT INTO outbox_progress (consumer, aggregate_type, aggregate_id)
+    SELECT %s, * FROM unnest(%s::text[], %s::text[])
+    ON CONFLICT (consumer, aggregate_type, aggregate_id) DO UPDATE SET sequence = outbox_progress.sequence
+    RETURNING aggregate_type, aggregate_id, sequence, newest_time
+"""
+
+_BLOCKERS = """
+    SELECT aggregate_type, aggregate_id, event_id FROM outbox_parkedmessage
+    WHERE aggregate_id = ANY(%s) AND consumer = %s AND state IN ('scheduled', 'dead') AND NOT (out_of_turn AND %s)
+"""
+
+_KNOWN = """
+    SELECT event_id FROM outbox_processedevent WHERE event_id = ANY(%(ids)s) AND consumer = %(consumer)s
+    UNION ALL
+    SELECT event_id FROM outbox_parkedmessage WHERE event_id = ANY(%(ids)s) AND consumer = %(consumer)s
+"""
+
+_RECORD = """
+    INSERT INTO outbox_processedevent (consumer, event_id, outcome, failures, handled_at)
+    SELECT %s, * FROM unnest(%s::text[], %s::text[], %s::int[], %s::timestamptz[])
+"""
+
+# Saves each aggregate's progress, and schedules the first of its waiting messages if that one's turn has come.
+_ADVANCE = """
+    WITH line AS (
+        SELECT * FROM unnest(%(types)s::text[], %(ids)s::text[], %(sequences)s::bigint[], %(times)s::timestamptz[],
+                             %(free)s::bool[]) AS line (type, id, sequence, newest_time, free)
+    ), saved AS (
+        INSERT INTO outbox_progress (consumer, aggregate_type, aggregate_id, sequence, newest_time)
+        SELECT %(consumer)s, type, id, sequence, newest_time FROM line
+        ON CONFLICT (consumer, aggregate_type, aggregate_id)
+        DO UPDATE SET sequence = excluded.sequence, newest_time = excluded.newest_time
+    )
+    UPDATE outbox_parkedmessage SET state = 'scheduled', retry_at = %(now)s WHERE id = ANY(ARRAY(
+        SELECT head.id FROM line, LATERAL (
+            SELECT id, sequence FROM outbox_parkedmessage
+            WHERE (aggregate_id, consumer, state, aggregate_type) = (line.id, %(consumer)s, 'waiting', line.type)
+            ORDER BY sequence, id LIMIT 1
+        ) head
+        WHERE line.free AND (head.sequence IS NULL OR head.sequence <= line.sequence + 1)
+    ))
+"""
+
+
+@dataclass(slots=True)
+class Line:
+    """How far a consumer has come with one aggregate."""
+
+    sequence: int
+    newest_time: datetime | None
+    blockers: set[str] = field(default_factory=set)  # The ids of parked messages that everything else waits for.
+    moved: bool = False
+
+    def move_past(self, message: Message) -> None:
+        self.blockers.discard(message.id)
+        self.sequence = max(self.sequence, message.sequence or 0)
+        self.newest_time = max(filter(None, (self.newest_time, message.time)), default=None)
+        self.moved = True
+
+
+class Ledger:
+    """Locks the aggregates until the transaction ends. Applying, parking, retrying and discarding all start here."""
+
+    def __init__(self, consumer: Consumer, aggregates: Iterable[Aggregate]) -> None:
+        self._consumer = consumer
+        self._processed: list[tuple[str, str, int, datetime]] = []
+        self._new_rows: list[ParkedMessage] = []
+        self._finished_rows: list[int] = []
+        # In sorted order, so that two transactions cannot each hold what the other needs.
+        types, ids = (list(column) for column in zip(*sorted(set(aggregates)), strict=True))
+        with connections[consumer.using].cursor() as sql:
+            sql.execute(_LOCK, [consumer.name, types, ids])
+            self.lines = {(kind, key): Line(sequence, time) for kind, key, sequence, time in sql.fetchall()}
+            sql.execute(_BLOCKERS, [ids, consumer.name, consumer.pass_dead_letters])
+            for kind, key, event_id in sql.fetchall():
+                if line := self.lines.get((kind, key)):
+                    line.blockers.add(event_id)
+
+    def known(self, messages: list[Message]) -> set[str]:
+        """The ids among these that have been processed or parked before."""
+        with connections[self._consumer.using].cursor() as sql:
+            sql.execute(_KNOWN, {"ids": [message.id for message in messages], "consumer": self._consumer.name})
+            return {event_id for (event_id,) in sql.fetchall()}
+
+    def finish(self, message: Message, outcome: ProcessedEvent.Outcome, *, advance: bool = True) -> None:
+        """Remember the message as processed, and take it out of the parked ones if it was there."""
+        line = self.lines[message.aggregate]
+        if advance:
+            line.move_past(message)
+        self._processed.append((message.id, outcome.value, message.row.attempts if message.row else 0, timezone.now()))
+        if message.row:
+            line.blockers.discard(message.id)
+            line.moved = True
+            self._finished_rows.append(message.row.pk)
+
+    def park(self, row: ParkedMessage) -> None:
+        if row.pk:
+            row.save(update_fields=["state", "out_of_turn", "attempts", "retry_at", "error_type", "error", "traceback"])
+        else:
+            self._new_rows.append(row)
+
+    def save(self) -> None:
+        name, using = self._consumer.name, self._consumer.using
+        ParkedMessage.objects.using(using).bulk_create(self._new_rows)
+        if self._finished_rows:
+            ParkedMessage.objects.using(using).filter(pk__in=self._finished_rows).delete()
+        with connections[using].cursor() as sql:
+            if self._processed:
+                sql.execute(_RECORD, [name, *map(list, zip(*self._processed, strict=True))])
+            if moved := {aggregate: line for aggregate, line in self.lines.items() if line.moved}:
+                parameters = {
+                    "consumer": name,
+                    "now": timezone.now(),
+                    "types": [kind for kind, _ in moved],
+                    "ids": [key for _, key in moved],
+                    "sequences": [line.sequence for line in moved.values()],
+                    "times": [line.newest_time for line in moved.values()],
+                    "free": [not line.blockers for line in moved.values()],
+                }
+                sql.execute(_ADVANCE, parameters)

@@ -1,0 +1,126 @@
+"""A Kafka record, and what its headers say."""
+
+import zlib
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, NamedTuple, Self
+
+import msgspec
+
+from outbox.causes import Cause
+from outbox.codecs import JSON
+from outbox.conf import options
+from outbox.models import ParkedMessage
+from outbox.publishing import MAX_ID_LENGTH
+
+Headers = list[tuple[str, bytes | None]]
+Aggregate = tuple[str, str]  # Its type and its id.
+
+# What an indexed text column can hold.
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
+Number = Annotated[str, msgspec.Meta(pattern=r"^0*[1-9][0-9]{0,17}$", max_length=40)]
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+    @classmethod
+    def of(cls, row: ParkedMessage) -> Self:
+        key, value = (None if raw is None else bytes(raw) for raw in (row.key, row.value))
+        headers = msgspec.msgpack.decode(row.packed_headers, type=Headers)
+        return cls(row.topic, row.partition, row.offset, key, value, headers)
+
+
+class _Envelope(msgspec.Struct):
+    key: Name
+    ce_id: Name
+    ce_type: Name
+    ce_sequence: Number | None = None
+    ce_time: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+    ce_correlationid: Name | None = None
+    ce_hops: Number = "1"
+    content_type: str = msgspec.field(name="content-type", default=JSON)
+    traceparent: str = ""
+
+
+# The headers that we read, and their names in a plain Debezium outbox message.
+_HEADERS = {field.encode_name: field.encode_name for field in msgspec.structs.fields(_Envelope)[1:]}
+_DEBEZIUM_HEADERS = {"id": "ce_id", "eventType": "ce_type"}
+
+
+@dataclass(slots=True)
+class Message:
+    record: Record
+    aggregate: Aggregate
+    id: str
+    type: str = ""
+    sequence: int | None = None
+    time: datetime | None = None
+    content_type: str = JSON
+    cause: Cause | None = None
+    problem: str = ""  # Why it cannot be read.
+    row: ParkedMessage | None = field(default=None, repr=False)  # Set once it has been parked.
+
+    @classmethod
+    def read(cls, record: Record) -> Self:
+        """Never fails: a record that makes no sense still has to be stored."""
+        aggregate_type = record.topic.removeprefix(options().topic_prefix)
+        try:
+            envelope = _envelope(record)
+        except (ValueError, msgspec.ValidationError) as error:
+            checksum = zlib.crc32(msgspec.msgpack.encode(record))  # A recreated topic uses its offsets again.
+            made_up_id = f"{record.topic}:{record.partition}:{record.offset}:{checksum:x}"
+            return cls(record, (aggregate_type, ""), made_up_id, problem=f"Unreadable key or headers: {error}")
+        event_id = envelope.ce_id
+        return cls(
+            record,
+            aggregate=(aggregate_type, envelope.key),
+            id=event_id,
+            type=envelope.ce_type,
+            sequence=int(envelope.ce_sequence) if envelope.ce_sequence else None,
+            time=envelope.ce_time,
+            content_type=envelope.content_type,
+            cause=Cause(event_id, envelope.ce_correlationid or event_id, int(envelope.ce_hops), envelope.traceparent),
+        )
+
+    @classmethod
+    def unpark(cls, row: ParkedMessage) -> Self:
+        message = cls.read(Record.of(row))
+        message.row = row
+        message.aggregate = row.aggregate_type, row.aggregate_id
+        return message
+
+    def parked(self, consumer: str) -> ParkedMessage:
+        """This message's row, which is new and unsaved the first time."""
+        self.row = self.row or ParkedMessage(
+            consumer=consumer,
+            event_id=self.id,
+            event_type=self.type,
+            aggregate_type=self.aggregate[0],
+            aggregate_id=self.aggregate[1],
+            sequence=self.sequence,
+            topic=self.record.topic,
+            partition=self.record.partition,
+            offset=self.record.offset,
+            key=self.record.key,
+            value=self.record.value,
+            packed_headers=msgspec.msgpack.encode(self.record.headers),
+        )
+        return self.row
+
+
+def _envelope(record: Record) -> _Envelope:
+    fields = {
+        names[name]: value.decode()
+        for names in (_DEBEZIUM_HEADERS, _HEADERS)  # Ours win where both are present.
+        for name, value in record.headers
+        if name in names and value is not None
+    }
+    if record.key is not None:
+        fields["key"] = record.key.decode()
+    return msgspec.convert(fields, _Envelope)

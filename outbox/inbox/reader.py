@@ -1,0 +1,159 @@
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, TopicPartition
+from kafka.errors import KafkaError, RetriableError
+
+from outbox import broker
+from outbox.conf import options
+from outbox.consumers import Consumer
+from outbox.errors import Unavailable
+from outbox.inbox import batches, offsets
+from outbox.inbox.messages import Record
+from outbox.inbox.offsets import Log, Partition, Positions
+from outbox.workers import Pulse
+
+POLL_MS = 500
+REQUEST_MS = 3000
+LOG_CHECK_INTERVAL = 5.0
+MIRROR_INTERVAL = 1.0
+RETRY_INTERVAL = 0.1
+
+
+class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
+    """One process's share of a consumer's partitions."""
+
+    def __init__(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+        self._kafka: KafkaConsumer | None = None
+        # The stored offset of each partition that the client has been moved to. No other partition is handled.
+        self._positions: Positions = {}
+        self._mirrored: Positions = {}
+        self._next_log_check = self._next_mirror = self._next_retry = 0.0
+        self._pulse = Pulse(f"consumer {consumer.name}", consumer.using)
+
+    def run_once(self) -> None:
+        """Handle the retries that are due, then one batch from Kafka."""
+        try:
+            busy = self._retry_due()
+            with broker.reachable():
+                kafka = self._kafka = self._kafka or self._connect()
+                records = self._poll(kafka, timeout_ms=0 if busy else POLL_MS)
+            if records:
+                batches.consume(self._consumer, records, self._positions)
+            self._mirror(kafka)
+            self._pulse.beat()
+        except offsets.Fenced:
+            self._positions.clear()
+        except BaseException as error:
+            self._positions.clear()  # The client is now ahead of what was committed, and has to be moved back.
+            if isinstance(error, Unavailable) and _is_fatal(error.__cause__):
+                self.close()
+            raise
+
+    def close(self) -> None:
+        """Mirror the final offsets and leave the group, so that the others take over at once."""
+        kafka, self._kafka = self._kafka, None
+        if kafka is None:
+            return
+        with suppress(KafkaError):
+            if self._positions:
+                kafka.commit(_as_kafka(self._positions), timeout_ms=REQUEST_MS)
+        with suppress(KafkaError):
+            kafka.close(autocommit=False, timeout_ms=REQUEST_MS)
+
+    # The client swallows errors in these two callbacks, so they must not be the ones to load offsets.
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self._positions.clear()
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self._positions.clear()
+        self._mirrored = {}
+
+    def _connect(self) -> KafkaConsumer:
+        topics = [broker.topic(aggregate_type) for aggregate_type in self._consumer._aggregate_types()]
+        broker.create_topics(topics)
+        kafka = KafkaConsumer(
+            **broker.client_options(
+                group_id=options().group_prefix + self._consumer.name,
+                enable_auto_commit=False,
+                auto_offset_reset="earliest",
+                isolation_level="read_committed",
+                max_poll_records=options().consumer_batch_size,
+                session_timeout_ms=6000,  # How long the partitions of a killed process lie idle.
+                heartbeat_interval_ms=1000,
+                metrics_enabled=False,
+            )
+        )
+        kafka.subscribe(topics, listener=self)
+        return kafka
+
+    def _retry_due(self) -> bool:
+        if time.monotonic() < self._next_retry:
+            return False
+        busy = batches.retry_due(self._consumer) > 0
+        self._next_retry = 0 if busy else time.monotonic() + RETRY_INTERVAL
+        return busy
+
+    def _poll(self, kafka: KafkaConsumer, timeout_ms: int) -> list[Record]:
+        """Return only records that follow on from their partition's stored offset."""
+        polled = kafka.poll(timeout_ms=timeout_ms if self._positions else min(timeout_ms, 100))
+        assigned = kafka.assignment()
+        # The client jumps by itself when its offset is out of range, and says nothing.
+        jumped = any(batch[0].offset != self._positions.get(partition) for partition, batch in polled.items())
+        if assigned and (jumped or assigned - self._positions.keys() or time.monotonic() >= self._next_log_check):
+            for partition, position in self._stored_positions(kafka, assigned).items():
+                rewound = partition in polled and polled[partition][0].offset < position
+                if rewound or position != self._positions.get(partition):
+                    kafka.seek(TopicPartition(*partition), position)
+                    self._positions[partition] = position
+                    polled.pop(partition, None)
+            self._next_log_check = time.monotonic() + LOG_CHECK_INTERVAL
+        return [
+            Record(record.topic, record.partition, record.offset, record.key, record.value, record.headers)
+            for partition, batch in polled.items()
+            if partition in self._positions
+            for record in batch
+        ]
+
+    def _stored_positions(self, kafka: KafkaConsumer, assigned: set[TopicPartition]) -> Positions:
+        stored = offsets.load(self._consumer)
+        if new := assigned - stored.keys():
+            # For the whole topic at once, so that "latest" means one moment for all its partitions.
+            every = {TopicPartition(topic, n) for topic, _ in new for n in kafka.partitions_for_topic(topic) or ()}
+            offsets.start(self._consumer, _logs(kafka, every | new), known=stored)
+            stored = offsets.load(self._consumer)
+        logs = _logs(kafka, assigned)
+        return {partition: offsets.reconcile(self._consumer, stored[partition], log) for partition, log in logs.items()}
+
+    def _mirror(self, kafka: KafkaConsumer) -> None:
+        """Copy the offsets to the group, for monitoring tools. Nothing depends on them, so nothing waits."""
+        if self._positions and self._positions != self._mirrored and time.monotonic() >= self._next_mirror:
+            self._mirrored = dict(self._positions)
+            self._next_mirror = time.monotonic() + MIRROR_INTERVAL
+            with suppress(KafkaError):
+                kafka.commit_async(_as_kafka(self._positions), callback=self._on_mirrored)
+
+    def _on_mirrored(self, _: object, response: object) -> None:
+        if isinstance(response, Exception):
+            self._mirrored = {}
+
+
+def _logs(kafka: KafkaConsumer, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
+    partitions = list(partitions)
+    starts = kafka.beginning_offsets(partitions, timeout_ms=REQUEST_MS)
+    ends = kafka.end_offsets(partitions, timeout_ms=REQUEST_MS)
+    # The client learns topic ids with its metadata, but has no public way to ask for them.
+    return {p: Log(str(kafka._cluster.topic_id(p.topic) or ""), starts[p], ends[p]) for p in partitions}
+
+
+def _as_kafka(positions: Positions) -> dict[TopicPartition, OffsetAndMetadata]:
+    return {TopicPartition(*partition): OffsetAndMetadata(offset, "", -1) for partition, offset in positions.items()}
+
+
+def _is_fatal(error: BaseException | None) -> bool:
+    """Whether the client cannot recover by itself."""
+    return isinstance(error, KafkaError) and not isinstance(error, RetriableError)

@@ -1,0 +1,16 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from outbox import broker, events
+from outbox.errors import Unavailable
+
+
+class Command(BaseCommand):
+    help = "Create the topics of all known events, where the cluster allows it. Relays and consumers also do so."
+
+    def handle(self, **_: Any) -> None:
+        try:
+            broker.create_topics(broker.topic(aggregate_type) for aggregate_type, _ in events.registry)
+        except Unavailable as outage:
+            raise CommandError(outage) from outage

@@ -1,0 +1,20 @@
+from contextlib import closing
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from outbox import consumers
+from outbox.inbox.reader import Reader
+from outbox.workers import repeat, stop_on_signal
+
+
+class Command(BaseCommand):
+    help = "Run one consumer. Start it several times to share its partitions."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("name", choices=sorted(consumers.registry))
+
+    def handle(self, *, name: str, **_: Any) -> None:
+        stop = stop_on_signal()
+        with closing(Reader(consumers.registry[name])) as reader:
+            repeat(reader.run_once, worker=f"The consumer {name}", stop=stop)

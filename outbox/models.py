@@ -1,0 +1,217 @@
+from django.db import models
+from django.db.models import Q
+
+# The sending side
+
+
+class Counter(models.Model):
+    """The last sequence number that an aggregate has used. Never purged, or its numbers would start again."""
+
+    pk = models.CompositePrimaryKey("aggregate_type", "aggregate_id")
+    aggregate_type = models.TextField()
+    aggregate_id = models.TextField()
+    sequence = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"{self.aggregate_type} {self.aggregate_id} at {self.sequence}"
+
+
+class OutboxEvent(models.Model):
+    class Status(models.TextChoices):
+        PENDING = "PENDING"
+        PROCESSED = "PROCESSED"
+        REFUSED = "REFUSED"  # By the broker. The aggregate's later events wait for it.
+
+    # The order of writing, which for one aggregate is also the order of its numbers.
+    position = models.BigAutoField(primary_key=True)
+    id = models.UUIDField()
+    aggregate_type = models.TextField()
+    aggregate_id = models.TextField()
+    event_type = models.TextField()
+    sequence = models.BigIntegerField()
+    shard = models.SmallIntegerField()
+    payload = models.BinaryField()
+    created_at = models.DateTimeField()
+
+    # Headers are stored as they are sent, so that any relay can pass them through unchanged.
+    specversion = models.TextField(db_default="1.0")
+    source = models.TextField()
+    time = models.TextField()
+    padded_sequence = models.TextField()
+    correlation_id = models.TextField()
+    causation_id = models.TextField()
+    hops = models.TextField()
+    content_type = models.TextField()
+    traceparent = models.TextField()
+
+    status = models.TextField(choices=Status, db_default=Status.PENDING)
+    sent_at = models.DateTimeField(null=True)
+    attempts = models.IntegerField(db_default=0, help_text="How often the broker has refused it.")
+    retry_at = models.DateTimeField(null=True)
+    error = models.TextField(db_default="")
+    discarded = models.BooleanField(db_default=False, help_text="An empty placeholder is sent under its number.")
+
+    HEADERS = {
+        "ce_specversion": "specversion",
+        "ce_id": "id",
+        "ce_type": "event_type",
+        "ce_time": "time",
+        "ce_source": "source",
+        "ce_sequence": "padded_sequence",
+        "ce_correlationid": "correlation_id",
+        "ce_causationid": "causation_id",
+        "ce_hops": "hops",
+        "content-type": "content_type",
+        "traceparent": "traceparent",
+    }
+
+    class Meta:
+        db_table = "outbox_event"
+        verbose_name = "event"
+        default_permissions = ["view"]
+        permissions = [("republish_outboxevent", "Can republish events")]
+        constraints = [
+            models.UniqueConstraint(fields=["id"], name="outbox_event_id"),
+            models.UniqueConstraint(fields=["aggregate_id", "aggregate_type", "sequence"], name="outbox_event_number"),
+        ]
+        indexes = [
+            models.Index(fields=["shard", "position"], condition=Q(status="PENDING"), name="outbox_event_pending"),
+            models.Index(
+                fields=["aggregate_id", "aggregate_type"], condition=Q(status="REFUSED"), name="outbox_event_refused"
+            ),
+            models.Index(fields=["sent_at"], condition=Q(status="PROCESSED"), name="outbox_event_sent"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.event_type} #{self.sequence} of {self.aggregate_type} {self.aggregate_id}"
+
+    def headers(self) -> dict[str, str]:
+        return {header: str(getattr(self, column)) for header, column in self.HEADERS.items()}
+
+
+# The receiving side
+
+
+class Offset(models.Model):
+    """Where a consumer goes on reading. Kafka's own group offset only mirrors this."""
+
+    pk = models.CompositePrimaryKey("consumer", "topic", "partition")
+    consumer = models.TextField()
+    topic = models.TextField()
+    partition = models.IntegerField()
+    topic_id = models.TextField(help_text="Tells a recreated topic from the one that this offset belongs to.")
+    next_offset = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"{self.consumer} at {self.topic}[{self.partition}]:{self.next_offset}"
+
+
+class MissedRange(models.Model):
+    """Records that Kafka deleted before a consumer had read them."""
+
+    consumer = models.TextField()
+    topic = models.TextField()
+    partition = models.IntegerField()
+    first_offset = models.BigIntegerField()
+    last_offset = models.BigIntegerField()
+    noticed_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        default_permissions = ["view", "delete"]
+
+    def __str__(self) -> str:
+        return f"{self.consumer} missed {self.topic}[{self.partition}]:{self.first_offset}-{self.last_offset}"
+
+
+class Progress(models.Model):
+    """The last number that a consumer has applied for an aggregate, and the lock on all its work for that aggregate."""
+
+    pk = models.CompositePrimaryKey("consumer", "aggregate_type", "aggregate_id")
+    consumer = models.TextField()
+    aggregate_type = models.TextField()
+    aggregate_id = models.TextField()
+    sequence = models.BigIntegerField(db_default=0)
+    newest_time = models.DateTimeField(null=True, help_text="When the newest of the applied events was written.")
+
+    def __str__(self) -> str:
+        return f"{self.consumer} at {self.aggregate_type} {self.aggregate_id} #{self.sequence}"
+
+
+class ProcessedEvent(models.Model):
+    class Outcome(models.TextChoices):
+        APPLIED = "applied"
+        IGNORED = "ignored"
+        DISCARDED = "discarded"
+
+    pk = models.CompositePrimaryKey("event_id", "consumer")
+    event_id = models.TextField()
+    consumer = models.TextField()
+    outcome = models.TextField(choices=Outcome)
+    failures = models.IntegerField()
+    handled_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"{self.consumer} {self.outcome} {self.event_id}"
+
+
+class ParkedMessage(models.Model):
+    """A message that has left Kafka and has not taken effect yet, with everything needed to deliver it again."""
+
+    class State(models.TextChoices):
+        WAITING = "waiting"  # For an earlier message of its aggregate.
+        SCHEDULED = "scheduled"
+        DEAD = "dead"
+
+    consumer = models.TextField()
+    event_id = models.TextField()
+    event_type = models.TextField()
+    aggregate_type = models.TextField()
+    aggregate_id = models.TextField()
+    sequence = models.BigIntegerField(null=True)
+
+    topic = models.TextField()
+    partition = models.IntegerField()
+    offset = models.BigIntegerField()
+    key = models.BinaryField(null=True)
+    value = models.BinaryField(null=True)
+    packed_headers = models.BinaryField()
+
+    state = models.TextField(choices=State)
+    out_of_turn = models.BooleanField(default=False, help_text="A retry applies it whatever its number.")
+    parked_at = models.DateTimeField(auto_now_add=True)
+    attempts = models.IntegerField(default=0)
+    retry_at = models.DateTimeField(null=True)
+    error_type = models.TextField(default="")
+    error = models.TextField(default="")
+    traceback = models.TextField(default="")
+
+    class Meta:
+        default_permissions = ["view"]
+        permissions = [("repair_parkedmessage", "Can retry and discard messages")]
+        constraints = [
+            models.UniqueConstraint(fields=["event_id", "consumer"], name="outbox_parked_once"),
+            models.CheckConstraint(
+                condition=Q(state="scheduled", retry_at__isnull=False) | ~Q(state="scheduled") & Q(retry_at=None),
+                name="outbox_parked_scheduled_has_a_time",
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["aggregate_id", "consumer", "state", "sequence", "id"], name="outbox_parked_line"),
+            models.Index(fields=["consumer", "retry_at"], condition=Q(state="scheduled"), name="outbox_parked_due"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.event_type or 'Unreadable message'} for {self.consumer}"
+
+
+# Both sides
+
+
+class Heartbeat(models.Model):
+    """When a kind of worker last finished a pass, which a stalled one does not, even though it is alive."""
+
+    worker = models.TextField(primary_key=True)
+    at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.worker

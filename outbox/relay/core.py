@@ -1,0 +1,70 @@
+import logging
+import time
+from collections import defaultdict, deque
+
+from outbox.conf import options
+from outbox.errors import Unavailable
+from outbox.relay import queries
+from outbox.relay.publisher import Publisher, Refused
+from outbox.relay.queries import Outgoing
+from outbox.transactions import watched_transaction
+from outbox.workers import Pulse
+
+logger = logging.getLogger(__name__)
+
+# Seconds after which a pass starts no further wave, so that one busy aggregate cannot hog its shards.
+PASS_BUDGET = 1.0
+
+
+class Relay:
+    """Moves one database's events to Kafka. Any number can run at once, in any processes."""
+
+    def __init__(self, using: str) -> None:
+        self.using = using
+        self._publisher = Publisher()
+        self._pulse = Pulse("relay", using)
+        self._next_requeue = 0.0
+
+    def run_once(self) -> int:
+        """Relay one batch, and return how many events Kafka took or refused. Raises Unavailable if it is down."""
+        if time.monotonic() >= self._next_requeue:
+            queries.requeue_due(self.using)
+            self._next_requeue = time.monotonic() + options().poll_interval / 2
+        with watched_transaction(self.using):
+            settled, outage = self._send(queries.claim(self.using, options().relay_batch_size))
+        if outage:
+            raise outage  # Only now, so that what Kafka did acknowledge stays marked as sent.
+        self._pulse.beat()
+        return settled
+
+    def close(self) -> None:
+        self._publisher.close()
+
+    def _send(self, events: list[Outgoing]) -> tuple[int, Unavailable | None]:
+        """Send in waves that hold one event of each aggregate.
+
+        After a failed record, the client can still deliver later ones. So an event is never in flight until Kafka has
+        acknowledged its predecessor.
+        """
+        lines: dict[tuple[str, bytes], deque[Outgoing]] = defaultdict(deque)
+        for event in events:
+            lines[event.topic, event.key].append(event)
+        waiting = list(lines.values())
+        sent, refused, outage = [], 0, None
+        deadline = time.monotonic() + PASS_BUDGET
+        while waiting and not outage and time.monotonic() < deadline:
+            wave = [line.popleft() for line in waiting]
+            for line, event, outcome in zip(waiting, wave, self._publisher.send(wave), strict=True):
+                if outcome is None:
+                    sent.append(event)
+                elif isinstance(outcome, Refused):
+                    logger.error("Kafka refused an event of %s %r: %s", event.topic, event.key.decode(), outcome)
+                    queries.mark_refused(self.using, event, str(outcome))
+                    refused += 1
+                    line.clear()
+                else:
+                    outage = outcome
+            waiting = [line for line in waiting if line]
+        if sent:
+            queries.mark_sent(self.using, sent)
+        return len(sent) + refused, outage

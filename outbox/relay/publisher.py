@@ -1,0 +1,114 @@
+from contextlib import suppress
+
+from kafka import KafkaProducer, errors
+from kafka.producer.future import FutureRecordMetadata
+
+from outbox import broker
+from outbox.conf import options
+from outbox.errors import Unavailable
+from outbox.relay.queries import Outgoing
+
+# The broker is up, and objects to this record or to its topic.
+_REFUSALS = (
+    errors.CorruptRecordError,
+    errors.InvalidRecordError,
+    errors.InvalidTopicError,
+    errors.MessageSizeTooLargeError,
+    errors.RecordListTooLargeError,
+    errors.TopicAuthorizationFailedError,
+)
+
+
+class Refused(Exception):
+    """The broker will not take this record, though it may take others."""
+
+
+Outcome = Refused | Unavailable | None
+
+
+class Publisher:
+    """Sends records through kafka-python. It connects on first use, since a producer does not survive a fork."""
+
+    def __init__(self) -> None:
+        self._producer: KafkaProducer | None = None
+        self._topics: set[str] = set()
+
+    def send(self, events: list[Outgoing]) -> list[Outcome]:
+        """Send the events side by side, in no order. None in an event's place means that Kafka has it."""
+        try:
+            with broker.reachable():
+                outcomes = self._send(events)
+                if len(events) > 1 and not any(isinstance(outcome, Unavailable) for outcome in outcomes):
+                    # One bad record fails its whole batch, so only a record that fails alone is to blame.
+                    for index, outcome in enumerate(outcomes):
+                        if isinstance(outcome, Refused) and events[index].topic in self._topics:
+                            (outcomes[index],) = self._send([events[index]])
+        except Unavailable as outage:
+            outcomes = [outage] * len(events)
+        if any(isinstance(outcome, Unavailable) for outcome in outcomes):
+            self.close()  # Or it would go on retrying in the background what the relay is about to send again.
+        return outcomes
+
+    def close(self) -> None:
+        producer, self._producer, self._topics = self._producer, None, set()
+        if producer is not None:
+            with suppress(errors.KafkaTimeoutError):
+                producer.close(timeout=1)
+
+    def _send(self, events: list[Outgoing]) -> list[Outcome]:
+        producer = self._producer = self._producer or _connect()
+        unusable = self._prepare(producer, {event.topic for event in events} - self._topics)
+        results = []
+        for event in events:
+            try:
+                results.append(
+                    unusable.get(event.topic) or producer.send(event.topic, event.value, event.key, event.headers)
+                )
+            except _REFUSALS as refusal:
+                results.append(Refused(str(refusal)))
+        # flush() also returns when sends have failed, so only a record's own acknowledgement counts.
+        with suppress(errors.KafkaTimeoutError):
+            producer.flush(options().send_timeout)
+        return [result if isinstance(result, Refused) else _outcome(result) for result in results]
+
+    def _prepare(self, producer: KafkaProducer, topics: set[str]) -> dict[str, Refused]:
+        """Make sure that these topics exist, and return those that cannot be written to."""
+        if not topics:
+            return {}
+        missing = broker.create_topics(topics)
+        unusable = {}
+        for topic in topics:
+            try:
+                producer.partitions_for(topic)  # Some clusters create a topic only when it is first asked for.
+                self._topics.add(topic)
+            except (errors.KafkaTimeoutError, *_REFUSALS) as error:
+                if topic not in missing:
+                    raise
+                unusable[topic] = Refused(f"The topic {topic} is missing and cannot be created: {error}")
+        return unusable
+
+
+def _connect() -> KafkaProducer:
+    timeout_ms = round(options().send_timeout * 1000)
+    return KafkaProducer(
+        **broker.client_options(
+            acks="all",
+            # The relay keeps the order itself, and the idempotent producer is unusable after one refused record.
+            enable_idempotence=False,
+            linger_ms=timeout_ms // 10,  # Batches fill up until flush() sends them.
+            batch_size=256 * 1024,
+            max_request_size=max(2**20, options().max_payload_bytes + 2**15),
+            max_block_ms=timeout_ms // 2,
+            request_timeout_ms=timeout_ms * 8 // 10,
+            delivery_timeout_ms=timeout_ms,
+            metrics_enabled=False,
+        )
+    )
+
+
+def _outcome(future: FutureRecordMetadata) -> Outcome:
+    if future.succeeded():
+        return None
+    if isinstance(future.exception, _REFUSALS):
+        return Refused(str(future.exception))
+    return Unavailable(f"Kafka: {future.exception or 'no acknowledgement in time'}")

@@ -1,0 +1,43 @@
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from django.db import connections, transaction
+
+from outbox.conf import options
+
+logger = logging.getLogger(__name__)
+
+
+def require_transaction(using: str) -> None:
+    # The transaction that Django wraps around a test does not count, or the slip would show only in production.
+    if all(getattr(block, "_from_testcase", False) for block in connections[using].atomic_blocks):
+        raise transaction.TransactionManagementError(
+            f"publish() must share a transaction with the write that it reports. "
+            f"Wrap both in transaction.atomic(using={using!r})."
+        )
+
+
+def after_commit(callback: Callable[[], object], *, using: str) -> None:
+    """Call back once this database has committed. A failure is logged, and fails neither the caller nor the others.
+
+    A bare `transaction.on_commit` watches `default`, and so fires at once inside another database's transaction.
+    """
+
+    # Django's own robust=True raises while logging the failure of a functools.partial.
+    def call() -> None:
+        try:
+            callback()
+        except Exception:
+            logger.exception("A callback failed after %s had committed", using)
+
+    transaction.on_commit(call, using=using)
+
+
+@contextmanager
+def watched_transaction(using: str) -> Iterator[None]:
+    """A transaction that PostgreSQL ends if this process freezes, so that another can take over its locks."""
+    with transaction.atomic(using=using), connections[using].cursor() as sql:
+        milliseconds = round(options().frozen_timeout * 1000)
+        sql.execute(f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds}")
+        yield

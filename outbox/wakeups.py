@@ -1,0 +1,50 @@
+"""Waking the relay after a commit. Only a hint: polling covers a wake-up that is lost."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psycopg
+from django.db import DatabaseError, connections, transaction
+
+from outbox.errors import Unavailable
+
+
+@dataclass(frozen=True)
+class _Wakeup:
+    using: str
+
+    def __call__(self) -> None:
+        with suppress(DatabaseError), connections[self.using].cursor() as sql:
+            sql.execute("NOTIFY outbox")
+
+
+def send_on_commit(using: str) -> None:
+    """Send one wake-up for the whole transaction, after it: a NOTIFY inside would serialise the server's commits."""
+    wakeup = _Wakeup(using)
+    if not any(callback == wakeup for _, callback, _ in connections[using].run_on_commit):
+        transaction.on_commit(wakeup, using=using)
+
+
+class Listener:
+    """Waits on a connection of its own, since a pooled one would forget that it was listening."""
+
+    def __init__(self, using: str) -> None:
+        self._using = using
+        self._connection: psycopg.Connection | None = None
+
+    def wait(self, timeout: float) -> None:
+        try:
+            if self._connection is None:
+                self._connection = psycopg.connect(**connections[self._using].get_connection_params(), autocommit=True)
+                self._connection.execute("LISTEN outbox")
+                return  # A commit may have slipped in before the LISTEN.
+            for _ in self._connection.notifies(timeout=timeout, stop_after=1):
+                pass
+        except psycopg.OperationalError as error:
+            self.close()
+            raise Unavailable(str(error)) from error
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None

@@ -1,0 +1,93 @@
+"""What the long-running commands share: stopping cleanly, riding out outages, and showing progress."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from django.db import connections
+from django.utils import timezone
+
+from outbox.errors import is_outage
+from outbox.models import Heartbeat
+
+logger = logging.getLogger(__name__)
+
+MAX_PAUSE = 2.0
+REMINDER_INTERVAL = 60.0
+HEARTBEAT_INTERVAL = 2.0
+
+
+def stop_on_signal() -> threading.Event:
+    """The first SIGTERM or SIGINT asks the worker to finish its step. The second ends the process at once."""
+    stop = threading.Event()
+    signals = signal.SIGTERM, signal.SIGINT
+
+    def request_stop(*_: object) -> None:
+        for number in signals:
+            signal.signal(number, signal.SIG_DFL)
+        stop.set()
+
+    for number in signals:
+        signal.signal(number, request_stop)
+    return stop
+
+
+class OutageLog:
+    """Reports an outage when it starts, once a minute while it lasts, and when it ends."""
+
+    def __init__(self, worker: str) -> None:
+        self.worker = worker
+        self.failures = 0
+        self._reported_at = 0.0
+
+    def failed(self, error: Exception) -> None:
+        if not self.failures or time.monotonic() - self._reported_at > REMINDER_INTERVAL:
+            logger.warning("%s is paused: %s", self.worker, error)
+            self._reported_at = time.monotonic()
+        self.failures += 1
+
+    def succeeded(self) -> None:
+        if self.failures:
+            logger.info("%s has resumed", self.worker)
+        self.failures = 0
+
+
+def repeat(step: Callable[[], object], *, worker: str, stop: threading.Event) -> None:
+    """Call the step until asked to stop. An outage pauses it; any other error is a bug, and ends the process."""
+    outages = OutageLog(worker)
+    logger.info("%s has started", worker)
+    while not stop.is_set():
+        try:
+            step()
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            outages.failed(error)
+            connections.close_all()  # Django would keep handing out the broken connection.
+            stop.wait(min(0.1 * 2 ** min(outages.failures, 10), MAX_PAUSE))
+        else:
+            outages.succeeded()
+    connections.close_all()
+    logger.info("%s has stopped", worker)
+
+
+class Pulse:
+    """Records that a worker is getting through its passes, without a write for each of them."""
+
+    def __init__(self, worker: str, using: str) -> None:
+        self._worker = worker
+        self._using = using
+        self._last = -math.inf
+
+    def beat(self) -> None:
+        if time.monotonic() - self._last >= HEARTBEAT_INTERVAL:
+            Heartbeat.objects.using(self._using).bulk_create(
+                [Heartbeat(worker=self._worker, at=timezone.now())],
+                update_conflicts=True,
+                unique_fields=["worker"],
+                update_fields=["at"],
+            )
+            self._last = time.monotonic()
