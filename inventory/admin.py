@@ -1,0 +1,115 @@
+from hashlib import sha256
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.html import format_html, format_html_join
+
+from inventory import services
+from inventory.models import Product, Reservation
+from outbox.admin import BoundedPaginator
+
+STALE = "Someone else changed this product while the form was open."
+
+
+def fingerprint(product: Product | None) -> str:
+    """Stands for the values that the form would overwrite.
+
+    The version would not do: every order raises it, so a popular product could never be edited.
+    """
+    if product is None:
+        return ""
+    return sha256(f"{product.on_hand} {product.price} {product.name}".encode()).hexdigest()
+
+
+class ProductForm(forms.ModelForm[Product]):
+    seen = forms.CharField(widget=forms.HiddenInput, required=False)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["seen"] = fingerprint(self.instance if self.instance.pk else None)
+
+
+@admin.register(Product)
+class ProductAdmin(admin.ModelAdmin[Product]):
+    form = ProductForm
+    list_display = ["sku", "name", "price", "on_hand", "reserved", "available"]
+    search_fields = ["sku", "name"]
+    ordering = ["sku"]
+    paginator = BoundedPaginator
+    show_full_result_count = False
+
+    def get_fields(self, request: HttpRequest, obj: Product | None = None) -> list[Any]:
+        return ["sku", "name", "price", "on_hand", *(["reserved", "available", "version"] if obj else []), "seen"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Product | None = None) -> list[str]:
+        return ["sku", "reserved", "available", "version"] if obj else []
+
+    def has_delete_permission(self, request: HttpRequest, obj: Product | None = None) -> bool:
+        return False  # Reservations and the order service's price list refer to it.
+
+    def save_model(self, request: HttpRequest, obj: Product, form: ProductForm, change: bool) -> None:
+        saved, _ = services.put_product(
+            sku=obj.sku,
+            name=obj.name,
+            price=obj.price,
+            on_hand=obj.on_hand,
+            only_if=lambda current: fingerprint(current) == form.cleaned_data["seen"],
+        )
+        obj.pk = saved.pk
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        # Only the service holds the row's lock, so these two cannot be decided while validating the form.
+        try:
+            return super().changeform_view(request, *args, **kwargs)
+        except services.StaleWrite:
+            reason = STALE
+        except services.BelowReserved as error:
+            reason = str(error)
+        self.message_user(request, f"Nothing was saved. {reason}", messages.ERROR)
+        return HttpResponseRedirect(request.get_full_path())
+
+
+@admin.register(Reservation)
+class ReservationAdmin(admin.ModelAdmin[Reservation]):
+    list_display = ["order_id", "status", "created_at"]
+    list_filter = ["status"]
+    search_fields = ["order_id"]
+    search_help_text = "A whole order id."
+    fields = ["order_id", "status", "created_at", "products"]
+    ordering = ["-id"]
+    sortable_by = ()  # Sorting by a column with no index would read the whole table.
+    paginator = BoundedPaginator
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+
+    def products(self, reservation: Reservation) -> str:
+        lines = reservation.lines.order_by("product__sku").values_list("product__sku", "quantity")
+        rows = [*lines, *((sku, "not enough") for sku in reservation.short_skus)]
+        return format_html(
+            "<table><thead><tr><th>SKU</th><th>Quantity</th></tr></thead><tbody>{}</tbody></table>",
+            format_html_join("", "<tr><td>{}</td><td>{}</td></tr>", rows),
+        )
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Reservation], search_term: str
+    ) -> tuple[QuerySet[Reservation], bool]:
+        # Admin's own search casts the column to text, which cannot use its index.
+        if not search_term:
+            return queryset, False
+        try:
+            return queryset.filter(order_id=UUID(search_term.strip())), False
+        except ValueError:
+            return queryset.none(), False
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Reservation | None = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Reservation | None = None) -> bool:
+        return False

@@ -1,0 +1,112 @@
+from typing import Any
+
+from django.utils.http import parse_etags
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+from rest_framework import status
+from rest_framework.exceptions import APIException, NotFound
+from rest_framework.generics import GenericAPIView
+from rest_framework.pagination import Cursor, CursorPagination
+from rest_framework.permissions import SAFE_METHODS, IsAdminUser, IsAuthenticated
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from inventory import catalogue, services
+from inventory.models import Product
+from inventory.serializers import ProductSerializer, ProductWriteSerializer, SkuSerializer
+
+IF_MATCH = OpenApiParameter(
+    "If-Match", location="header", description='Write only if the product still has this ETag, such as `"3"`.'
+)
+ETAG = OpenApiParameter("ETag", location="header", response=[200, 201], description="The version, in quotes.")
+
+
+class PreconditionFailed(APIException):
+    status_code = status.HTTP_412_PRECONDITION_FAILED
+    default_code = "precondition_failed"
+    default_detail = "If-Match does not name the product's current ETag. Read the product again."
+
+
+class BelowReserved(APIException):
+    status_code = status.HTTP_409_CONFLICT
+    default_code = "below_reserved"
+
+
+class ProductPagination(CursorPagination):
+    ordering = "sku"
+    page_size = 100
+
+    def decode_cursor(self, request: Request) -> Cursor | None:
+        cursor = super().decode_cursor(request)
+        if cursor and "\0" in str(cursor.position):  # PostgreSQL would refuse it, and that would be a 500.
+            raise NotFound(self.invalid_cursor_message)
+        return cursor
+
+
+@extend_schema(tags=["products"])
+class ProductList(GenericAPIView[Any]):
+    pagination_class = ProductPagination
+
+    @extend_schema(operation_id="list_products", summary="List products", responses=ProductSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        # A cached page would hide new products, so only the items come from the cache.
+        page = self.paginate_queryset(Product.objects.values("sku")) or []
+        return self.get_paginated_response(catalogue.find([row["sku"] for row in page]))
+
+
+@extend_schema(tags=["products"], parameters=[ETAG])
+class ProductDetail(APIView):
+    def get_permissions(self) -> list[IsAuthenticated | IsAdminUser]:
+        return [IsAuthenticated() if self.request.method in SAFE_METHODS else IsAdminUser()]
+
+    @extend_schema(operation_id="get_product", summary="Read a product", responses=ProductSerializer)
+    def get(self, request: Request, sku: str) -> Response:
+        found = catalogue.find([_clean(sku)])
+        if not found:
+            raise NotFound("No product has this SKU.")
+        return _respond(found[0], status.HTTP_200_OK)
+
+    @extend_schema(
+        operation_id="put_product",
+        summary="Create or replace a product (staff)",
+        parameters=[IF_MATCH],
+        request=ProductWriteSerializer,
+        responses={
+            200: ProductSerializer,
+            201: ProductSerializer,
+            409: OpenApiResponse(description="`below_reserved`: orders hold more than `on_hand`."),
+            412: OpenApiResponse(description="`precondition_failed`: the product has changed."),
+        },
+    )
+    def put(self, request: Request, sku: str) -> Response:
+        body = ProductWriteSerializer(data=request.data)
+        body.is_valid(raise_exception=True)
+        try:
+            product, created = services.put_product(sku=_clean(sku), **body.validated_data, only_if=_if_match(request))
+        except services.StaleWrite:
+            raise PreconditionFailed from None
+        except services.BelowReserved as error:
+            raise BelowReserved({"on_hand": [str(error)]}) from None
+        return _respond(catalogue.describe(product), status.HTTP_201_CREATED if created else status.HTTP_200_OK)
+
+
+def _clean(sku: str) -> str:
+    path = SkuSerializer(data={"sku": sku})
+    path.is_valid(raise_exception=True)
+    return str(path.validated_data["sku"])
+
+
+def _if_match(request: Request) -> services.Precondition | None:
+    if "If-Match" not in request.headers:
+        return None
+    # A malformed header matches nothing. Ignoring it, as Django's `condition` does, would let the write through.
+    etags = parse_etags(request.headers["If-Match"])
+    return lambda product: product is not None and (etags == ["*"] or _etag(product.version) in etags)
+
+
+def _etag(version: int) -> str:
+    return f'"{version}"'
+
+
+def _respond(product: dict[str, Any], code: int) -> Response:
+    return Response(product, code, headers={"ETag": _etag(product["version"])})

@@ -1,0 +1,38 @@
+"""Products as the API shows them, read through the cache."""
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import UUID
+
+from caching import Entry, VersionedCache
+from inventory.models import DATABASE, Product
+
+cache = VersionedCache("product", using=DATABASE)
+
+
+def describe(product: Product) -> dict[str, Any]:
+    return {
+        "sku": product.sku,
+        "name": product.name,
+        "price": str(product.price),
+        "available": product.available,
+        "on_hand": product.on_hand,
+        "version": product.version,
+    }
+
+
+def find(skus: Sequence[str]) -> list[dict[str, Any]]:
+    """Describe the products that exist among these, in the order given."""
+    return [product for product in cache.get_many(skus, _load).values() if product is not None]
+
+
+def repair_product(sku: str) -> None:
+    cache.repair(dict(Product.objects.filter(sku=sku).values_list("sku", "version")))
+
+
+def repair_basket(order_id: UUID) -> None:
+    cache.repair(dict(Product.objects.filter(lines__reservation__order_id=order_id).values_list("sku", "version")))
+
+
+def _load(skus: list[str]) -> dict[str, Entry]:
+    return {product.sku: Entry(product.version, describe(product)) for product in Product.objects.filter(sku__in=skus)}

@@ -1,0 +1,44 @@
+from collections import Counter
+
+from contracts.inventory import InventoryReleased, InventoryReserved, ProductChanged
+from contracts.orders import OrderCancelled, OrderCreated
+from inventory import catalogue, services
+from inventory.models import DATABASE
+from outbox import Consumer, PermanentError
+
+consumer = Consumer("inventory", using=DATABASE)
+
+
+@consumer.on(OrderCreated)
+def reserve_stock(event: OrderCreated) -> None:
+    basket: Counter[str] = Counter()
+    for line in event.items:
+        if line.quantity < 1:
+            raise PermanentError(f"Order {event.order_id} asks for {line.quantity} of {line.sku!r}.")
+        basket[line.sku] += line.quantity
+    services.reserve(event.order_id, basket)
+
+
+@consumer.on(OrderCancelled)
+def release_stock(event: OrderCancelled) -> None:
+    services.release(event.order_id)
+
+
+# Redoes the invalidations that a crash or a Redis outage lost. It pauses while Redis is down, so it
+# is a consumer of its own: reservations must not wait with it.
+cache_consumer = Consumer("inventory-cache", using=DATABASE)
+
+
+@cache_consumer.on(ProductChanged)
+def repair_changed_product(event: ProductChanged) -> None:
+    catalogue.repair_product(event.sku)
+
+
+@cache_consumer.on(InventoryReserved)
+def repair_reserved_products(event: InventoryReserved) -> None:
+    catalogue.repair_basket(event.order_id)
+
+
+@cache_consumer.on(InventoryReleased)
+def repair_released_products(event: InventoryReleased) -> None:
+    catalogue.repair_basket(event.order_id)

@@ -1,0 +1,86 @@
+"""Every change to stock. Each step commits its rows and its event together, then invalidates the cache."""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import F
+
+from contracts.inventory import InventoryRejected, InventoryReleased, InventoryReserved, ProductChanged
+from inventory import queries
+from inventory.catalogue import cache
+from inventory.models import DATABASE, Product, Reservation, ReservationLine
+from outbox import publish
+
+Precondition = Callable[[Product | None], bool]
+
+
+class StaleWrite(Exception):
+    """The product is no longer what the writer saw. Read it again."""
+
+
+class BelowReserved(Exception):
+    """The count would take away stock that orders hold."""
+
+    def __init__(self, reserved: int) -> None:
+        super().__init__(f"Orders have reserved {reserved}, so the count on hand cannot be less.")
+
+
+@transaction.atomic(using=DATABASE)
+def put_product(
+    *, sku: str, name: str, price: Decimal, on_hand: int, only_if: Precondition | None = None
+) -> tuple[Product, bool]:
+    """Create or replace a product. Return it, and whether it is new.
+
+    `only_if` judges the locked row, or None if there was none. A write that changes nothing publishes nothing.
+    """
+    fields = {"name": name, "price": price, "on_hand": on_hand}
+    # The loser of a race to create waits for the winner's commit, then locks and replaces the winner's row.
+    product, created = Product.objects.select_for_update(no_key=True).get_or_create(sku=sku, defaults=fields)
+    if only_if and not only_if(None if created else product):
+        raise StaleWrite
+    if not created:
+        if on_hand < product.reserved:
+            raise BelowReserved(product.reserved)
+        if (product.name, product.price, product.on_hand) == (name, price, on_hand):
+            return product, False
+        Product.objects.filter(pk=product.pk).update(**fields, version=F("version") + 1)
+    product.refresh_from_db()  # The event carries the price as stored: 5.00 for 5, and 0.00 for -0.
+    publish(ProductChanged(sku=sku, name=product.name, price=product.price), using=DATABASE)
+    cache.invalidate_on_commit({sku: product.version})
+    return product, created
+
+
+@transaction.atomic(using=DATABASE, savepoint=False)
+def reserve(order_id: UUID, basket: Mapping[str, int]) -> None:
+    """Set aside the whole basket or none of it, and say which. An unknown product counts as short."""
+    stock = queries.lock_stock(basket)
+    short = sorted(sku for sku, quantity in basket.items() if sku not in stock or stock[sku].available < quantity)
+    if short:
+        Reservation.objects.create(order_id=order_id, status=Reservation.Status.REJECTED, short_skus=short)
+        publish(InventoryRejected(order_id=order_id, skus=tuple(short)), using=DATABASE)
+        return
+    reservation = Reservation.objects.create(order_id=order_id, status=Reservation.Status.RESERVED)
+    ReservationLine.objects.bulk_create(
+        ReservationLine(reservation_id=reservation.pk, product_id=stock[sku].product_id, quantity=quantity)
+        for sku, quantity in basket.items()
+    )
+    versions = queries.add_to_reserved(basket)
+    publish(InventoryReserved(order_id=order_id), using=DATABASE)
+    cache.invalidate_on_commit(versions)
+
+
+@transaction.atomic(using=DATABASE, savepoint=False)
+def release(order_id: UUID) -> None:
+    """Put back on sale whatever the order still holds."""
+    reservation = queries.lock_reservation(order_id)
+    if reservation is None or reservation.status != Reservation.Status.RESERVED:
+        return
+    basket = dict(reservation.lines.values_list("product__sku", "quantity"))
+    queries.lock_stock(basket)  # The update alone would lock rows in whatever order its plan visits them.
+    versions = queries.add_to_reserved({sku: -quantity for sku, quantity in basket.items()})
+    reservation.status = Reservation.Status.RELEASED
+    reservation.save(update_fields=["status"])
+    publish(InventoryReleased(order_id=order_id), using=DATABASE)
+    cache.invalidate_on_commit(versions)
