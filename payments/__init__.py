@@ -1,0 +1,1 @@
+"""Moves money at the gateway towards what each order needs."""

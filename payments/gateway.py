@@ -1,0 +1,112 @@
+"""The calls to Stripe. Each gives the PaymentIntent as it now is, or raises `Declined` or `TryAgain`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+
+import stripe
+from django.conf import settings
+from django.db import connections
+
+from payments.models import Payment
+
+CONNECT_TIMEOUT = 2
+
+
+@dataclass(frozen=True)
+class Intent:
+    id: str
+    status: str
+    decline_reason: str
+
+
+class Declined(Exception):
+    """The gateway will never authorize this payment. The text is its code for why."""
+
+
+class TryAgain(Exception):
+    """The call may or may not have had its effect."""
+
+    def __init__(self, message: str, *, key_is_spent: bool = False) -> None:
+        super().__init__(message)
+        self.key_is_spent = key_is_spent
+
+
+def create(payment: Payment) -> Intent:
+    """Make the intent unconfirmed: it can hold no money until its id is safely stored."""
+    with _calling() as client:
+        intent = client.v1.payment_intents.create(
+            {
+                "amount": int(payment.amount * 100),
+                "currency": payment.currency.lower(),
+                "capture_method": "manual",
+                "allowed_payment_method_types": ["card"],
+                "payment_method": payment.payment_method,
+                "metadata": {"order_id": str(payment.order_id)},
+            },
+            _key(payment, "create"),
+        )
+        return _read(intent)
+
+
+def retrieve(payment: Payment) -> Intent:
+    with _calling(can_decline=False) as client:
+        return _read(client.v1.payment_intents.retrieve(payment.intent_id))
+
+
+def confirm(payment: Payment) -> Intent:
+    with _calling() as client:
+        # No customer is present to answer a 3-D Secure challenge, so a card that asks for one is declined.
+        intent = client.v1.payment_intents.confirm(
+            payment.intent_id, {"error_on_requires_action": True}, _key(payment, "confirm")
+        )
+        return _read(intent)
+
+
+def cancel(payment: Payment) -> Intent:
+    with _calling(can_decline=False) as client:
+        return _read(client.v1.payment_intents.cancel(payment.intent_id, options=_key(payment, "cancel")))
+
+
+def _key(payment: Payment, operation: str) -> stripe.RequestOptions:
+    return {"idempotency_key": f"{payment.order_id}:{operation}:{payment.key_generation}"}
+
+
+def _read(intent: stripe.PaymentIntent) -> Intent:
+    error = intent.last_payment_error
+    return Intent(intent.id, intent.status, getattr(error, "code", None) or "")
+
+
+@contextmanager
+def _calling(*, can_decline: bool = True) -> Iterator[stripe.StripeClient]:
+    if not (settings.STRIPE_API_BASE and settings.STRIPE_API_KEY):
+        raise TryAgain("Set STRIPE_API_BASE and STRIPE_API_KEY.")
+    # Threads far outnumber pooled connections, so a few slow calls that kept theirs would stall all the others.
+    connections["payments"].close()
+    try:
+        yield _client(settings.STRIPE_API_BASE, settings.STRIPE_API_KEY, settings.STRIPE_TIMEOUT)
+    except stripe.AuthenticationError:
+        raise TryAgain("The gateway refused STRIPE_API_KEY.") from None  # Stripe's own text quotes part of the key.
+    except stripe.StripeError as error:
+        if can_decline and _is_about_the_payment(error):
+            raise Declined(error.code or "invalid_request") from error
+        text = " ".join(str(error).split()).replace(settings.STRIPE_API_KEY, "[STRIPE_API_KEY]")
+        # A key that replays an error will do nothing else for as long as the gateway remembers it.
+        replayed = (error.headers or {}).get("Idempotent-Replayed") == "true"
+        raise TryAgain(f"{type(error).__name__}: {text}", key_is_spent=replayed) from error
+
+
+def _is_about_the_payment(error: stripe.StripeError) -> bool:
+    """Any other error is an outage or a mistake of ours, and neither is a reason to turn a customer away."""
+    if isinstance(error, stripe.InvalidRequestError):
+        return error.param in ("payment_method", "amount")
+    return isinstance(error, stripe.CardError)
+
+
+@cache
+def _client(base: str, key: str, timeout: timedelta) -> stripe.StripeClient:
+    # The SDK's own retries would outlast the lease. Its HTTP client keeps a connection for each thread.
+    http = stripe.RequestsClient(timeout=(CONNECT_TIMEOUT, timeout.total_seconds()))
+    return stripe.StripeClient(key, base_addresses={"api": base}, max_network_retries=0, http_client=http)

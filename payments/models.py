@@ -1,0 +1,69 @@
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+
+
+class Status(models.TextChoices):
+    """What the gateway is known to hold."""
+
+    PENDING = "pending"
+    AUTHORIZED = "authorized"
+    FAILED = "failed"
+    VOIDED = "voided"
+
+
+class Wanted(models.TextChoices):
+    """What the order needs the gateway to hold."""
+
+    AUTHORIZED = "authorized"
+    VOIDED = "voided"
+
+
+class Payment(models.Model):
+    """An order's payment. Handlers set `wanted`, and one worker at a time moves `status` towards it."""
+
+    order_id = models.UUIDField(primary_key=True)
+    customer_id = models.BigIntegerField()
+    amount = models.DecimalField(max_digits=8, decimal_places=2)
+    currency = models.CharField(max_length=3)
+    payment_method = models.TextField(blank=True)
+    created_at = models.DateTimeField(db_default=Now(), db_index=True)
+
+    wanted = models.CharField(max_length=16, choices=Wanted)
+    status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
+    failure_reason = models.TextField(blank=True)
+    version = models.PositiveBigIntegerField(default=0, help_text="The sequence number of the latest event.")
+    cause = models.TextField(blank=True, help_text="The event that last set the wanted state.")
+
+    intent_id = models.TextField("PaymentIntent", blank=True)
+    key_generation = models.PositiveIntegerField(default=1, help_text="Part of each idempotency key.")
+
+    due_at = models.DateTimeField(null=True, blank=True, help_text="When a worker may next take it; empty if settled.")
+    lease = models.UUIDField(null=True, blank=True, help_text="Names the one attempt that may record a result.")
+    swept_at = models.DateTimeField(null=True, blank=True, help_text="When the sweeper last sent a task for it.")
+    failures = models.PositiveIntegerField(default=0, help_text="Attempts in a row that settled nothing.")
+    last_error = models.TextField(blank=True)
+
+    class Meta:
+        indexes = [
+            models.Index(name="payment_due", fields=["due_at"], condition=Q(due_at__isnull=False)),
+            models.Index(name="payment_by_intent", fields=["intent_id"]),
+        ]
+        constraints = [
+            models.CheckConstraint(name="payment_amount_not_negative", condition=Q(amount__gte=0)),
+            models.CheckConstraint(
+                name="payment_settled_or_due",
+                condition=Q(status=models.F("wanted")) | Q(status=Status.FAILED) | Q(due_at__isnull=False),
+            ),
+            models.CheckConstraint(
+                name="payment_hold_has_intent",
+                condition=~Q(status=Status.AUTHORIZED, intent_id="", amount__gt=0),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.order_id)
+
+    @property
+    def settled(self) -> bool:
+        return self.status in (self.wanted, Status.FAILED)

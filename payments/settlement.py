@@ -1,0 +1,106 @@
+"""Moves the gateway towards a payment's wanted state: one call, one fenced write, and again until they agree."""
+
+import logging
+import random
+from contextlib import suppress
+from datetime import timedelta
+
+from outbox import caused_by
+from payments import gateway, leases, services
+from payments.gateway import Declined, Intent, TryAgain
+from payments.models import Payment, Status, Wanted
+
+logger = logging.getLogger(__name__)
+
+LONGEST_BACKOFF = 8  # Seconds. With the sweeper's period, the longest that work waits after the gateway returns.
+CANCELLABLE = ("requires_payment_method", "requires_confirmation", "requires_action", "requires_capture")
+
+
+def settle_next() -> bool:
+    """Make one attempt at the payment that has been due longest. Returns False if none is due."""
+    payment = leases.claim()
+    if payment is None:
+        return False
+    with suppress(leases.LeaseLost):
+        _attempt(payment)
+    return True
+
+
+def _attempt(payment: Payment) -> None:
+    intent = None
+    while payment.lease:
+        try:
+            intent = _call(payment, intent)
+        except Declined as decline:
+            payment = _fail(payment, reason=str(decline))
+        except TryAgain as error:
+            payment = _postpone(payment, error)
+        else:
+            payment = _observe(payment, intent)
+
+
+def _call(payment: Payment, intent: Intent | None) -> Intent | None:
+    """Make the next call. `intent` is what the gateway last said during this attempt."""
+    if not payment.intent_id:
+        return None if payment.wanted == Wanted.VOIDED else gateway.create(payment)
+    if intent is None:
+        # An earlier attempt may have acted, and its key may since have been forgotten or be stuck on an error.
+        return gateway.retrieve(payment)
+    if payment.wanted == Wanted.VOIDED and intent.status in CANCELLABLE:
+        # Even if it is unconfirmed, because a confirmation that timed out may still be on its way.
+        return gateway.cancel(payment)
+    if payment.wanted == Wanted.AUTHORIZED and intent.status == "requires_confirmation":
+        return gateway.confirm(payment)
+    raise TryAgain(f"The PaymentIntent is {intent.status}, and the payment should be {payment.wanted}.")
+
+
+def _observe(claimed: Payment, intent: Intent | None) -> Payment:
+    """Record what the gateway holds, judged against what is wanted now: a cancellation may have come mid-call."""
+    with leases.fenced(claimed) as payment:
+        if intent is None:  # No intent was ever stored, so none was ever confirmed.
+            return _conclude(payment, Status.VOIDED)
+        payment.intent_id = intent.id
+        match payment.wanted, intent.status:
+            case Wanted.VOIDED, "canceled":
+                _conclude(payment, Status.VOIDED)
+            case Wanted.AUTHORIZED, "requires_capture" | "succeeded":
+                _conclude(payment, Status.AUTHORIZED)
+            case Wanted.AUTHORIZED, "requires_payment_method" | "canceled":
+                _conclude(payment, Status.FAILED, reason=intent.decline_reason or intent.status)
+            case _:
+                leases.renew(payment)
+        return payment
+
+
+def _fail(claimed: Payment, *, reason: str) -> Payment:
+    with leases.fenced(claimed) as payment:
+        return _conclude(payment, Status.FAILED, reason=reason)
+
+
+def _conclude(payment: Payment, status: Status, *, reason: str = "") -> Payment:
+    payment.failure_reason, payment.failures, payment.last_error = reason, 0, ""
+    with caused_by(payment.cause):
+        services.announce(payment, status)
+    leases.release(payment, retry_in=None)
+    return payment
+
+
+def _postpone(claimed: Payment, error: TryAgain) -> Payment:
+    with leases.fenced(claimed) as payment:
+        if error.key_is_spent:
+            # The next attempt retrieves first, so it uses the new key only if the old one had no effect.
+            # A failed creation leaves nothing to retrieve, but at worst an intent that nobody will confirm.
+            payment.key_generation += 1
+        payment.failures += 1
+        payment.last_error = str(error).replace("\0", "")[:1000]
+        leases.release(payment, retry_in=backoff(payment.failures))
+    if payment.failures == 2:  # One lost reply is routine, and a line for every retry would flood the log.
+        logger.warning("Payment %s will be retried until it settles: %s", payment.pk, payment.last_error)
+    return payment
+
+
+def backoff(failures: int) -> timedelta:
+    """Nothing after one failure, which is most often a lost reply; then doubling, with jitter, up to the cap."""
+    if failures < 2:
+        return timedelta(0)
+    return timedelta(seconds=min(2 ** min(failures - 2, 16), LONGEST_BACKOFF) * random.uniform(0.5, 1))
