@@ -1,0 +1,145 @@
+"""The command line behind `./dev` and `orderbox stack`."""
+
+import argparse
+import json
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+
+from stack import environment, quality
+from stack.errors import StackError, tail
+from stack.processes import PROCESSES
+from stack.progress import console, step
+from stack.runtime import Stack, check_names
+
+PROGRAM = os.environ.get("ORDERBOX_COMMAND", "orderbox stack")
+SUMMARY = """
+Sample order {order.id} is {order.status} ({order.total} {order.currency}).
+
+  API docs  {url}/docs
+  Admin     {url}/admin/  (user {admin}; ADMIN_PASSWORD is in the env file)
+  Kafka     {kafka}  ({broker})
+  Env file  {env_file}
+
+Place an order of your own:
+
+  curl {url}/orders -H "Authorization: Token $(sed -n 's/^CUSTOMER_TOKEN=//p' {env_file})" \
+-H 'Content-Type: application/json' -d '{{"items": [{{"sku": "KETTLE", "quantity": 2}}], \
+"payment_method": "pm_card_visa"}}'
+
+Next: {program} status, {program} logs, {program} down
+"""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=PROGRAM, description="Orderbox's local stack, kept in ORDERBOX_HOME.")
+    command = parser.add_subparsers(dest="command", required=True, metavar="COMMAND").add_parser
+
+    up = command("up", help="install and start everything, and follow a sample order")
+    up.add_argument("--broker", choices=["kafka", "memory"], help="default: kafka, if it can be installed")
+    up.add_argument("--relay", choices=["polling"], default="polling")
+    command("down", help="stop everything")
+    command("reset", help="stop everything and delete this stack's data")
+    command("status", help="list the processes").add_argument("--json", action="store_true")
+    for name in ("stop", "start", "restart"):
+        command(name, help=f"{name} the named processes").add_argument("names", nargs="+", metavar="NAME")
+    logs = command("logs", help="show the end of one log, or of all")
+    logs.add_argument("names", nargs="*", metavar="NAME")
+    logs.add_argument("-f", "--follow", action="store_true", help="keep printing new lines")
+    logs.add_argument("-n", "--lines", type=int, help="default: 200 of a named log, else 10 of each")
+    command("manage", help="run manage.py with the arguments that follow")
+    command("test", help="run pytest on servers of its own; --slow selects the slow tests")
+    command("check", help="check format, lint, types, import rules and migrations")
+    return parser
+
+
+def up(stack: Stack, broker: str | None) -> None:
+    order = stack.up(broker)
+    env = stack.env
+    print(
+        SUMMARY.format(
+            order=order,
+            url=env["ORDERBOX_URL"],
+            admin=env["ADMIN_USERNAME"],
+            kafka=env["KAFKA_BOOTSTRAP_SERVERS"],
+            broker="the in-memory broker, which forgets on restart" if "KAFKA_API_VERSION" in env else "Apache Kafka",
+            env_file=shlex.quote(str(stack.home.env_file)),
+            program=PROGRAM,
+        ),
+        end="",
+    )
+
+
+def show_status(stack: Stack, *, as_json: bool) -> None:
+    statuses = stack.status()
+    if as_json:
+        print(json.dumps(statuses, indent=2))
+        return
+    width = max(map(len, statuses))
+    for name, status in statuses.items():
+        print(f"{name:{width}}  {status['state']:8}  {status['pid'] or ''}".rstrip())
+
+
+def show_logs(stack: Stack, names: Sequence[str], *, lines: int | None, follow: bool) -> None:
+    written = sorted(path.stem for path in stack.home.logs.glob("*.log"))
+    if not written:
+        raise StackError(f"There are no logs in {stack.home.path}. Start the stack with `up`.")
+    check_names(names, dict.fromkeys([*PROCESSES, *written]))
+    lines = lines or (200 if names else 10)
+    if follow:
+        os.execvp("tail", ["tail", "-n", str(lines), "-F", *(str(stack.log(name)) for name in names or written)])
+    for name in names or written:
+        if len(names) != 1:
+            print(f"==> {name} <==")
+        print(tail(stack.log(name), lines))
+
+
+def run(argv: Sequence[str]) -> int:
+    # These two hand their arguments on, which argparse would take for its own.
+    match argv:
+        case ["manage", *rest]:
+            variables = os.environ | {"PYTHONPATH": environment.search_path()}
+            os.execve(sys.executable, [sys.executable, "-P", "-m", "config", *rest], variables)
+        case ["test", *rest]:
+            return quality.test([argument for argument in rest if argument != "--slow"], slow="--slow" in rest)
+
+    options = build_parser().parse_args(argv or ["--help"])
+    stack = Stack()
+    match options.command:
+        case "up":
+            up(stack, options.broker)
+        case "down":
+            with step("Stopping everything"):
+                stack.down()
+        case "reset":
+            with step("Stopping everything and deleting its data"):
+                stack.reset()
+        case "status":
+            show_status(stack, as_json=options.json)
+        case "stop":
+            stack.stop(*options.names)
+        case "start":
+            stack.start(*options.names)
+        case "restart":
+            stack.stop(*options.names)
+            stack.start(*options.names)
+        case "logs":
+            show_logs(stack, options.names, lines=options.lines, follow=options.follow)
+        case "check":
+            return quality.check()
+    return 0
+
+
+def main(argv: Sequence[str]) -> int:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # By default these end Python without running `finally`, which would leave a test's servers behind.
+        signal.signal(number, lambda received, frame: sys.exit(128 + received))
+    try:
+        return run(argv)
+    except StackError as error:
+        console.print(str(error), style="red")
+        return 1
+    except KeyboardInterrupt:
+        return 130

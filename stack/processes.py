@@ -1,0 +1,68 @@
+"""Every process of a stack. A new service needs no entry here: its name in `config.services` is enough."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+
+from config.services import CONSUMERS
+from stack.home import Home, State
+from stack.launch import Command
+from stack.ports import HOST
+from stack.servers import kafka, postgres, redis
+
+
+@dataclass(frozen=True)
+class Process:
+    name: str
+    prepare: Callable[[Home, State], Command]  # Installs and configures it. Safe to repeat.
+    is_ready: Callable[[State], bool] = lambda state: True
+    ports: tuple[str, ...] = ()
+    stop_signal: str = "TERM"
+
+
+def python(module: str, *arguments: str) -> Callable[[Home, State], Command]:
+    """Runs a module. In its arguments, `{web}` stands for the port of that name."""
+    return lambda home, state: Command([sys.executable, "-m", module, *(a.format_map(state.ports) for a in arguments)])
+
+
+def answers(port: str, path: str = "/healthz") -> Callable[[State], bool]:
+    def probe(state: State) -> bool:
+        connection = HTTPConnection(HOST, state.ports[port], timeout=5)
+        try:
+            connection.request("GET", path)
+            return connection.getresponse().status == 200
+        except (OSError, HTTPException):
+            return False
+        finally:
+            connection.close()
+
+    return probe
+
+
+# What the application talks to. These start before the migrations, and are all that the tests need.
+SERVERS = (
+    # On SIGTERM, PostgreSQL would wait for its clients to leave.
+    Process("postgres", postgres.prepare, postgres.is_ready, ports=("postgres",), stop_signal="INT"),
+    Process("redis", redis.prepare, redis.is_ready, ports=("redis",)),
+    Process("kafka", kafka.prepare, kafka.is_ready, ports=("kafka", "kafka-controller")),
+    Process(
+        "gateway",
+        python("stack.gateway", "--port", "{gateway}", "--data", "data/gateway.sqlite3"),
+        answers("gateway"),
+        ports=("gateway",),
+    ),
+)
+
+WEB_OPTIONS = ("--interface=asginl", f"--host={HOST}", "--port={web}", "--workers-kill-timeout=10")
+WORKER_OPTIONS = ("--without-gossip", "--without-mingle", "--without-heartbeat")
+
+APPLICATION = (
+    Process("web", python("granian", *WEB_OPTIONS, "config.asgi:application"), answers("web"), ports=("web",)),
+    Process("relay", python("config", "run_relay")),
+    Process("beat", python("celery", "-A", "config.celery", "beat")),
+    Process("worker", python("celery", "-A", "config.celery", "worker", *WORKER_OPTIONS)),
+    *(Process(f"consumer-{name}", python("config", "run_consumer", name)) for name in CONSUMERS),
+)
+
+PROCESSES = {process.name: process for process in (*SERVERS, *APPLICATION)}

@@ -1,0 +1,188 @@
+"""A stack as a Python object. The command line and the system tests both drive this."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Self
+
+from stack import environment, ports, sample, supervision
+from stack.errors import StackError, with_log
+from stack.files import locked, readable_by_all
+from stack.home import Home, State
+from stack.processes import APPLICATION, PROCESSES, SERVERS
+from stack.progress import step
+from stack.servers import kafka, postgres
+from stack.supervision import Status, Supervisor
+
+START_SECONDS = 120
+CRASHES_ALLOWED = 2
+
+
+class Stack:
+    def __init__(self, home: Path | str | None = None, settings: Mapping[str, str] | None = None) -> None:
+        """`home` defaults to ORDERBOX_HOME. `settings` are added to the stack's `env` file."""
+        self.home = Home(home)
+        self._settings = dict(settings or {})
+        self._supervisor = Supervisor(self.home)
+
+    @classmethod
+    @contextmanager
+    def temporary(cls, settings: Mapping[str, str] | None = None) -> Iterator[Self]:
+        """A stack, not yet up, that is stopped and deleted on the way out."""
+        with tempfile.TemporaryDirectory(prefix="orderbox-") as directory:
+            Path(directory).chmod(0o711)  # Lets PostgreSQL's user through to its data.
+            stack = cls(directory, settings)
+            try:
+                yield stack
+            finally:
+                stack.reset()
+
+    @property
+    def env(self) -> dict[str, str]:
+        return self.home.read_env()
+
+    def log(self, name: str) -> Path:
+        return self.home.log(name)
+
+    def status(self) -> dict[str, Status]:
+        return self._supervisor.status()
+
+    def up(self, broker: str | None = None) -> sample.Order:
+        """Starts whatever is not running, and returns a sample order that has been through all of it."""
+        self.up_servers(broker)
+        with locked(self.home.path):
+            with step("Migrating"):
+                self._run_logged("migrate", "config", "migrate_all")
+                self._run_logged("seed", "stack.seed")
+            with step("Starting web, relay, beat, worker and the consumers"):
+                self.start(*(process.name for process in APPLICATION))
+            with step("Following a sample order"):
+                return sample.Shop(self.env, between_tries=CrashWatch(self, PROCESSES).check).follow_order()
+
+    def up_servers(self, broker: str | None = None) -> None:
+        """Installs and starts the servers alone, with empty databases if they are new."""
+        with readable_by_all():
+            self.home.path.mkdir(mode=0o711, parents=True, exist_ok=True)
+        with locked(self.home.path):
+            self.home.create()
+            state = self._configure(broker)
+            for process in PROCESSES.values():
+                process.prepare(self.home, state).save(self.home, process.name)
+            names = [process.name for process in SERVERS]
+            with step(f"Starting {', '.join(names)}"):
+                if not self._supervisor.is_running():
+                    self._supervisor.launch(state)
+                self.start(*names)
+                postgres.create_databases(state)
+
+    def start(self, *names: str) -> None:
+        """Returns once each of them that has a port answers on it."""
+        self._require(names)
+        self._supervisor.start(names)
+        state, watch = self.home.load(), CrashWatch(self, names)
+        deadline = time.monotonic() + START_SECONDS
+        for name in names:
+            while not (self.status()[name]["state"] == "running" and PROCESSES[name].is_ready(state)):
+                watch.check()
+                if time.monotonic() > deadline:
+                    raise StackError(with_log(f"{name} did not start within {START_SECONDS} s", self.log(name)))
+                time.sleep(0.1)
+
+    def stop(self, *names: str) -> None:
+        """Returns once they have exited. They stay stopped until `start` or `up`."""
+        self._require(names)
+        self._supervisor.stop(names)
+
+    def down(self) -> None:
+        if self.home.exists():
+            with locked(self.home.path):
+                self._shut_down()
+
+    def reset(self) -> None:
+        if self.home.exists():
+            with locked(self.home.path):
+                self._shut_down()
+                postgres.delete_linked_storage(self.home)
+                self.home.delete()
+
+    def manage(self, *arguments: str, check: bool = True) -> subprocess.CompletedProcess[str]:
+        """Runs a management command against this stack and captures its output."""
+        result = subprocess.run(
+            [sys.executable, "-P", "-m", "config", *arguments],
+            env=environment.inherited(self.home),
+            capture_output=True,
+            text=True,
+        )
+        if check and result.returncode:
+            raise StackError(f"manage.py {' '.join(arguments)} failed:\n\n{result.stdout}{result.stderr}")
+        return result
+
+    def _configure(self, broker: str | None) -> State:
+        state = self.home.load()
+        state.broker = kafka.choose_broker(broker, state.broker)
+        names = [supervision.NAME, *(port for process in PROCESSES.values() for port in process.ports)]
+        state.ports = ports.assign(names, kept=state.ports)
+        if not (self._supervisor.is_running() and self._supervisor.is_current(state)):
+            self._supervisor.shut_down()
+            state.ports = ports.assign(
+                names, kept={name: port for name, port in state.ports.items() if ports.is_free(port)}
+            )
+        state.secret(supervision.NAME)
+        variables = self.env | environment.generate(state) | self._settings
+        self.home.save(state)
+        self.home.write_env(variables)
+        return state
+
+    def _shut_down(self) -> None:
+        if self._supervisor.is_running():
+            # A supervisor that does not answer is ended below, with its processes.
+            with suppress(StackError):
+                # The application goes first, while it can still commit its work and its offsets.
+                self._supervisor.stop(process.name for process in APPLICATION)
+                self._supervisor.stop(process.name for process in SERVERS)
+        self._supervisor.shut_down()
+
+    def _require(self, names: Iterable[str]) -> None:
+        check_names(names, PROCESSES)
+        if not self._supervisor.is_running():
+            raise StackError(f"No stack is running in {self.home.path}. Start it with `up`.")
+
+    def _run_logged(self, name: str, *module_and_arguments: str) -> None:
+        with self.log(name).open("a") as output:
+            result = subprocess.run(
+                [sys.executable, "-P", "-m", *module_and_arguments],
+                env=environment.inherited(self.home),
+                stdout=output,
+                stderr=output,
+            )
+        if result.returncode:
+            raise StackError(with_log(f"{name} failed", self.log(name)))
+
+
+class CrashWatch:
+    """Notices a process that keeps dying, which the supervisor would restart for ever."""
+
+    def __init__(self, stack: Stack, names: Iterable[str]) -> None:
+        self._stack = stack
+        self._pids: dict[str, set[int]] = {name: set() for name in names}
+
+    def check(self) -> None:
+        statuses = self._stack.status()
+        for name, seen in self._pids.items():
+            if pid := statuses[name]["pid"]:
+                seen.add(pid)
+            if len(seen) > CRASHES_ALLOWED + 1:
+                raise StackError(with_log(f"{name} keeps exiting", self._stack.log(name)))
+
+
+def check_names(names: Iterable[str], known: Iterable[str]) -> None:
+    choices = list(known)
+    for name in names:
+        if name not in choices:
+            hint = "".join(f" Did you mean {match}?" for match in get_close_matches(name, choices, n=1))
+            raise StackError(f"There is no process called {name}.{hint} The names are: {', '.join(choices)}.")

@@ -1,0 +1,34 @@
+"""Creates the users whose credentials are in the stack's `env` file. Safe to repeat."""
+
+import os
+
+import django
+
+
+def create_users() -> None:
+    # Models can be imported only once Django is set up.
+    from django.contrib.auth.models import User
+    from rest_framework.authtoken.models import Token
+
+    def create(username: str, token: str, *, admin: bool = False) -> User:
+        user, _ = User.objects.get_or_create(
+            username=username,
+            defaults={"email": f"{username}@example.com", "is_staff": admin, "is_superuser": admin, "password": "!"},
+        )
+        Token.objects.filter(user=user).exclude(key=token).delete()
+        Token.objects.get_or_create(user=user, key=token)
+        return user
+
+    create("alice", os.environ["CUSTOMER_TOKEN"])
+    create("bob", os.environ["OTHER_CUSTOMER_TOKEN"])
+    admin = create(os.environ["ADMIN_USERNAME"], os.environ["STAFF_TOKEN"], admin=True)
+    # Setting even the same password again would sign the admin out.
+    if not admin.check_password(os.environ["ADMIN_PASSWORD"]):
+        admin.set_password(os.environ["ADMIN_PASSWORD"])
+        admin.save(update_fields=["password"])
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+    django.setup()
+    create_users()

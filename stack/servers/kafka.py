@@ -1,0 +1,122 @@
+"""One Apache Kafka node in KRaft mode, or the in-memory broker where that cannot be had."""
+
+import os
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+import uuid
+
+from stack import java
+from stack.errors import InstallError, StackError, with_log
+from stack.files import write_private
+from stack.home import Home, State
+from stack.launch import Command
+from stack.ports import HOST
+from stack.progress import console
+
+VERSION = "4.4.0"
+ARTIFACTS = (
+    f"org.apache.kafka:kafka_2.13:{VERSION}",
+    f"org.apache.kafka:kafka-tools:{VERSION}",
+    "org.apache.logging.log4j:log4j-core:2.25.5",
+    "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5",
+)
+# Sized for a laptop, and for starting quickly more than for peak speed.
+JVM_OPTIONS = ("-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true")
+SETTINGS = {
+    "process.roles": "broker,controller",
+    "node.id": 1,
+    "controller.listener.names": "CONTROLLER",
+    "log.dirs": "data/kafka",  # Relative, since this format would split a path at a comma.
+    "auto.create.topics.enable": "false",
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 2,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "transaction.state.log.num.partitions": 2,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+    # A killed broker cannot register again until its old session has expired.
+    "broker.session.timeout.ms": 3000,
+    "broker.heartbeat.interval.ms": 500,
+    "log.cleaner.dedupe.buffer.size": 16 * 2**20,
+}
+LOGGING = """\
+appender.out.type=Console
+appender.out.name=out
+appender.out.layout.type=PatternLayout
+appender.out.layout.pattern=%d %p %c{1} %m%n
+rootLogger=WARN, out
+logger.lifecycle.name=kafka.server.KafkaRaftServer
+logger.lifecycle.level=INFO
+"""
+
+
+def java_command(main_class: str) -> list[str]:
+    """The command that runs the broker or one of Kafka's tools."""
+    jars = java.libraries("kafka", f"Apache Kafka {VERSION}", ARTIFACTS)
+    return [str(java.executable()), *JVM_OPTIONS, "-cp", str(jars / "*"), main_class]
+
+
+def choose_broker(wanted: str | None, current: str | None) -> str:
+    if current and wanted not in (None, current):
+        # The offsets in the services' databases would mean nothing to the other broker.
+        raise StackError(f"This stack was created with --broker {current}. Reset it, or use another ORDERBOX_HOME.")
+    if chosen := current or wanted:
+        return chosen
+    try:
+        java_command("kafka.Kafka")
+    except InstallError as error:
+        if os.environ.get("CI") == "true":
+            raise
+        console.print(f"{error}\n")
+        console.print("Apache Kafka could not be installed, so this stack uses the in-memory broker.", style="yellow")
+        return "memory"
+    return "kafka"
+
+
+def prepare(home: Home, state: State) -> Command:
+    if state.broker == "memory":
+        return Command([sys.executable, "-m", "stack.servers.memory_broker", str(state.ports["kafka"])])
+    broker, controller = state.address("kafka"), state.address("kafka-controller")
+    settings = SETTINGS | {
+        "listeners": f"PLAINTEXT://{broker},CONTROLLER://{controller}",
+        "advertised.listeners": f"PLAINTEXT://{broker}",
+        "controller.quorum.voters": f"1@{controller}",  # A dynamic quorum would store the port, which can change.
+    }
+    config = home.run / "kafka.properties"
+    write_private(config, "".join(f"{key}={value}\n" for key, value in settings.items()))
+    write_private(home.run / "log4j2.properties", LOGGING)
+    format_storage(home)
+    program, *arguments = java_command("kafka.Kafka")
+    return Command([program, "-Dlog4j2.configurationFile=run/log4j2.properties", *arguments, str(config)])
+
+
+def format_storage(home: Home) -> None:
+    directory = home.data / "kafka"
+    formatted = home.data / "kafka.formatted"  # The tool writes several files, and can be interrupted between them.
+    if formatted.exists() and directory.exists():
+        return
+    shutil.rmtree(directory, ignore_errors=True)
+    directory.mkdir(mode=0o700)
+    cluster_id = uuid.uuid4().hex[:21] + "A"  # Sixteen bytes in base 64.
+    command = [*java_command("kafka.tools.StorageTool"), "format", "-t", cluster_id, "-c", "run/kafka.properties"]
+    with home.log("kafka").open("a") as output:
+        if subprocess.run(command, cwd=home.path, stdout=output, stderr=output).returncode:
+            raise StackError(with_log("kafka could not create its data directory", home.log("kafka")))
+    formatted.touch()
+
+
+def is_ready(state: State) -> bool:
+    """Sends an ApiVersions request, since a port can be open before the broker behind it answers."""
+    request = struct.pack(">hhih", 18, 0, 1, -1)
+    try:
+        with socket.create_connection((HOST, state.ports["kafka"]), timeout=2) as connection:
+            connection.sendall(struct.pack(">i", len(request)) + request)
+            return bool(connection.recv(4096))
+    except OSError:
+        return False
