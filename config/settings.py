@@ -93,7 +93,9 @@ LOGGING = {
 
 
 def database(variable: str) -> dict[str, Any]:
-    config: dict[str, Any] = env.db_url(variable, default=f"postgres:///{variable.lower()}_is_not_set")
+    if variable not in env:
+        return {"ENGINE": "django.db.backends.dummy"}  # A service's workers are given its database alone.
+    config: dict[str, Any] = env.db_url(variable)
     config["CONN_HEALTH_CHECKS"] = True
     config["OPTIONS"] = {
         "connect_timeout": 5,
@@ -152,7 +154,6 @@ CELERY_TASK_DEFAULT_QUEUE = "operations"
 CELERY_TASK_ROUTES = {f"{service}.*": {"queue": service} for service in SERVICES}
 CELERY_WORKER_POOL = "threads"  # Tasks spend their time waiting for other servers.
 CELERY_WORKER_CONCURRENCY = env.int("WORKER_THREADS", 128)
-CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # The default keeps its state in a pickled file.
 

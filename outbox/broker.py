@@ -9,13 +9,20 @@ from kafka import KafkaAdminClient
 from kafka.errors import KafkaError, RetriableError, TopicAlreadyExistsError
 
 from outbox.conf import options
+from outbox.consumers import Consumer
 from outbox.errors import Unavailable
 
 logger = logging.getLogger(__name__)
 
+REQUEST_MS = 3000
+
 
 def topic(aggregate_type: str) -> str:
     return options().topic_prefix + aggregate_type
+
+
+def topics_of(consumer: Consumer) -> list[str]:
+    return [topic(aggregate_type) for aggregate_type in consumer._aggregate_types()]
 
 
 def client_options(**own: Any) -> dict[str, Any]:
@@ -42,7 +49,7 @@ def reachable() -> Iterator[None]:
 def create_topics(names: Iterable[str]) -> set[str]:
     """Create the topics that are missing, and return those that the cluster did not allow."""
     refused = set()
-    with reachable(), closing(KafkaAdminClient(**client_options(request_timeout_ms=5000))) as admin:
+    with reachable(), closing(KafkaAdminClient(**client_options(request_timeout_ms=REQUEST_MS))) as admin:
         for name in sorted(set(names) - set(admin.list_topics())):
             try:
                 admin.create_topics({name: {"num_partitions": options().partitions}})

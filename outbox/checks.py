@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, register
+from django.db import connections, router
 
 from outbox import consumers
 from outbox.conf import Options, databases, options
@@ -45,7 +46,7 @@ def _settings() -> Iterator[Error]:
 
 def _consumers() -> Iterator[Error]:
     for consumer in consumers.registry.values():
-        if consumer.using not in databases():
+        if consumer.using not in connections or not router.allow_migrate(consumer.using, "outbox"):
             yield Error(
                 f"Consumer {consumer.name!r} uses the database {consumer.using!r}, which holds no outbox tables.",
                 hint=f"Use one of {databases()}, or let your router migrate the app 'outbox' there.",

@@ -42,7 +42,8 @@ class Options:
 
 @cache
 def options() -> Options:
-    return msgspec.convert({key.lower(): value for key, value in getattr(settings, "OUTBOX", {}).items()}, Options)
+    chosen = {key.lower(): value for key, value in getattr(settings, "OUTBOX", {}).items()}
+    return msgspec.convert(chosen, Options, strict=False)
 
 
 @receiver(setting_changed)
@@ -53,4 +54,5 @@ def _forget(setting: str, **_: Any) -> None:
 
 def databases() -> list[str]:
     """The aliases of the databases that hold an outbox."""
-    return [alias for alias in connections if router.allow_migrate(alias, "outbox")]
+    postgresql = (alias for alias in connections if connections[alias].vendor == "postgresql")
+    return [alias for alias in postgresql if router.allow_migrate(alias, "outbox")]

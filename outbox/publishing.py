@@ -1,6 +1,6 @@
 import uuid
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from django.db import connections
@@ -53,7 +53,7 @@ def publish(event: Event, *, using: str = "default") -> Published:
     aggregate_type, aggregate_id = event._meta.aggregate, _aggregate_id(event)
     event_id = uuid.uuid4()
     cause = causes.current.get()
-    row = {
+    row: dict[str, Any] = {
         "id": event_id,
         "aggregate_type": aggregate_type,
         "aggregate_id": aggregate_id,

@@ -21,7 +21,7 @@ class _Wakeup:
 def send_on_commit(using: str) -> None:
     """Send one wake-up for the whole transaction, after it: a NOTIFY inside would serialise the server's commits."""
     wakeup = _Wakeup(using)
-    if not any(callback == wakeup for _, callback, _ in connections[using].run_on_commit):
+    if not any(wakeup in entry for entry in connections[using].run_on_commit):
         transaction.on_commit(wakeup, using=using)
 
 

@@ -1,5 +1,6 @@
 """The real settings, with databases, keys and topics that belong to this test run alone."""
 
+import json
 import os
 import uuid
 
@@ -17,7 +18,6 @@ for alias, config in DATABASES.items():
 
 CACHES["default"]["KEY_PREFIX"] = RUN
 CELERY_BROKER_TRANSPORT_OPTIONS["global_keyprefix"] = f"{RUN}:"
-OUTBOX["TOPIC_PREFIX"] = os.environ.get("OUTBOX_TOPIC_PREFIX", f"{RUN}.")
-OUTBOX["GROUP_PREFIX"] = OUTBOX["TOPIC_PREFIX"]
+OUTBOX |= {"TOPIC_PREFIX": f"{RUN}.", "GROUP_PREFIX": f"{RUN}.", **json.loads(os.environ.get("TEST_OUTBOX", "{}"))}
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 ALLOWED_HOSTS = ["*"]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from django.db import connections
 from django.utils import timezone
@@ -123,7 +124,7 @@ class Ledger:
             if self._processed:
                 sql.execute(_RECORD, [name, *map(list, zip(*self._processed, strict=True))])
             if moved := {aggregate: line for aggregate, line in self.lines.items() if line.moved}:
-                parameters = {
+                parameters: dict[str, Any] = {
                     "consumer": name,
                     "now": timezone.now(),
                     "types": [kind for kind, _ in moved],

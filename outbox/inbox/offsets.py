@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from django.db import connections
+from kafka import KafkaConsumer, TopicPartition
 
+from outbox import broker
 from outbox.consumers import Consumer
 from outbox.models import MissedRange, Offset
 from outbox.transactions import watched_transaction
@@ -33,6 +35,14 @@ class Log(NamedTuple):
     topic_id: str
     start: int
     end: int
+
+
+def logs(kafka: KafkaConsumer, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
+    partitions = list(partitions)
+    starts = kafka.beginning_offsets(partitions, timeout_ms=broker.REQUEST_MS)
+    ends = kafka.end_offsets(partitions, timeout_ms=broker.REQUEST_MS)
+    # The client learns topic ids with its metadata, but has no public way to ask for them.
+    return {p: Log(str(kafka._cluster.topic_id(p.topic) or ""), starts[p], ends[p]) for p in partitions}
 
 
 def advance(consumer: Consumer, positions: Positions, targets: Positions) -> None:

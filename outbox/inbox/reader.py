@@ -1,5 +1,4 @@
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,11 +11,10 @@ from outbox.consumers import Consumer
 from outbox.errors import Unavailable
 from outbox.inbox import batches, offsets
 from outbox.inbox.messages import Record
-from outbox.inbox.offsets import Log, Partition, Positions
+from outbox.inbox.offsets import Positions
 from outbox.workers import Pulse
 
 POLL_MS = 500
-REQUEST_MS = 3000
 LOG_CHECK_INTERVAL = 5.0
 MIRROR_INTERVAL = 1.0
 RETRY_INTERVAL = 0.1
@@ -60,9 +58,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             return
         with suppress(KafkaError):
             if self._positions:
-                kafka.commit(_as_kafka(self._positions), timeout_ms=REQUEST_MS)
+                kafka.commit(_as_kafka(self._positions), timeout_ms=broker.REQUEST_MS)
         with suppress(KafkaError):
-            kafka.close(autocommit=False, timeout_ms=REQUEST_MS)
+            kafka.close(autocommit=False, timeout_ms=broker.REQUEST_MS)
 
     # The client swallows errors in these two callbacks, so they must not be the ones to load offsets.
 
@@ -74,7 +72,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._mirrored = {}
 
     def _connect(self) -> KafkaConsumer:
-        topics = [broker.topic(aggregate_type) for aggregate_type in self._consumer._aggregate_types()]
+        topics = broker.topics_of(self._consumer)
         broker.create_topics(topics)
         kafka = KafkaConsumer(
             **broker.client_options(
@@ -124,9 +122,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         if new := assigned - stored.keys():
             # For the whole topic at once, so that "latest" means one moment for all its partitions.
             every = {TopicPartition(topic, n) for topic, _ in new for n in kafka.partitions_for_topic(topic) or ()}
-            offsets.start(self._consumer, _logs(kafka, every | new), known=stored)
+            offsets.start(self._consumer, offsets.logs(kafka, every | new), known=stored)
             stored = offsets.load(self._consumer)
-        logs = _logs(kafka, assigned)
+        logs = offsets.logs(kafka, assigned)
         return {partition: offsets.reconcile(self._consumer, stored[partition], log) for partition, log in logs.items()}
 
     def _mirror(self, kafka: KafkaConsumer) -> None:
@@ -140,14 +138,6 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     def _on_mirrored(self, _: object, response: object) -> None:
         if isinstance(response, Exception):
             self._mirrored = {}
-
-
-def _logs(kafka: KafkaConsumer, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
-    partitions = list(partitions)
-    starts = kafka.beginning_offsets(partitions, timeout_ms=REQUEST_MS)
-    ends = kafka.end_offsets(partitions, timeout_ms=REQUEST_MS)
-    # The client learns topic ids with its metadata, but has no public way to ask for them.
-    return {p: Log(str(kafka._cluster.topic_id(p.topic) or ""), starts[p], ends[p]) for p in partitions}
 
 
 def _as_kafka(positions: Positions) -> dict[TopicPartition, OffsetAndMetadata]:

@@ -1,6 +1,7 @@
 """The relay's locking queries."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 
 from django.db import connections
 from django.utils import timezone
@@ -26,15 +27,17 @@ _SENDABLE = """
     )
 """
 
+_HEADS = f"""
+    generate_series(0, {SHARDS - 1}) number, LATERAL (
+        SELECT position, created_at FROM outbox_event event
+        WHERE shard = number AND {_SENDABLE} ORDER BY position LIMIT 1
+    ) head
+"""
+
 # Relays claim whole shards of aggregates. If they claimed rows, two could hold events of one aggregate and swap them.
 # MATERIALIZED keeps the lock out of the sort, which would otherwise take it on every shard.
 _CLAIM = f"""
-    WITH busy AS MATERIALIZED (
-        SELECT number FROM generate_series(0, {SHARDS - 1}) number, LATERAL (
-            SELECT position FROM outbox_event event WHERE shard = number AND {_SENDABLE} ORDER BY position LIMIT 1
-        ) oldest
-        ORDER BY oldest.position
-    )
+    WITH busy AS MATERIALIZED (SELECT number FROM {_HEADS} ORDER BY head.position)
     SELECT number FROM busy WHERE pg_try_advisory_xact_lock({_LOCK_SPACE}, number) LIMIT {SHARDS_PER_PASS}
 """
 
@@ -81,7 +84,9 @@ def claim(using: str, limit: int) -> list[Outgoing]:
 def mark_sent(using: str, events: list[Outgoing]) -> None:
     with connections[using].cursor() as sql:
         sql.execute(
-            "UPDATE outbox_event SET status = 'PROCESSED', sent_at = clock_timestamp() WHERE position = ANY(%s)",
+            # A republished row keeps its first time, so that it cannot outlive the processed ids that guard against it.
+            "UPDATE outbox_event SET status = 'PROCESSED', sent_at = coalesce(sent_at, clock_timestamp()) "
+            "WHERE position = ANY(%s)",
             [[event.position for event in events]],
         )
 
@@ -97,3 +102,9 @@ def requeue_due(using: str) -> None:
     """Put refused events back in line once their retry is due."""
     refused = OutboxEvent.objects.using(using).filter(status=OutboxEvent.Status.REFUSED)
     refused.filter(retry_at__lte=timezone.now()).update(status=OutboxEvent.Status.PENDING, retry_at=None)
+
+
+def oldest_sendable_age(using: str) -> timedelta:
+    with connections[using].cursor() as sql:
+        sql.execute(f"SELECT clock_timestamp() - min(created_at) FROM {_HEADS}")
+        return sql.fetchone()[0] or timedelta(0)

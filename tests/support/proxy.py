@@ -12,6 +12,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = []
         self._mode = "open"
+        self.refused = 0
         self.port = self._listener.getsockname()[1]
         self.url = url.replace(f":{self._target.port}", f":{self.port}")
         threading.Thread(target=self._accept, daemon=True).start()
@@ -44,6 +45,7 @@ class Proxy:
             while True:
                 client, _ = self._listener.accept()
                 if self._mode == "cut":
+                    self.refused += 1
                     _hang_up(client)
                     continue
                 server = socket.create_connection((self._target.hostname, self._target.port))

@@ -1,0 +1,174 @@
+import re
+import threading
+from collections import defaultdict
+from contextlib import closing
+
+import pytest
+from celery import Celery
+from django.core.management import CommandError, call_command
+from django.db import transaction
+from kafka.partitioner import murmur2
+
+from outbox import publish
+from outbox.models import OutboxEvent
+from outbox.relay.core import Relay
+from tests.outbox.tally import DB, Counted, expected, stream, write
+from tests.support import kafka
+from tests.support.processes import at_once, spawn
+from tests.support.waiting import eventually
+
+
+def drain(relay):
+    return sum(iter(relay.run_once, 0))
+
+
+def unsent():
+    return OutboxEvent.objects.using(DB).exclude(status="PROCESSED").count()
+
+
+def numbers_in(topic):
+    """For each key, the sequence numbers in Kafka, in the order of the log."""
+    numbers = defaultdict(list)
+    for record in kafka.read_all(topic):
+        numbers[record.key.decode()].append(int(dict(record.headers)["ce_sequence"]))
+    return numbers
+
+
+def first_deliveries(topic):
+    return {key: list(dict.fromkeys(numbers)) for key, numbers in numbers_in(topic).items()}
+
+
+@pytest.mark.kafka
+def test_a_row_arrives_unchanged_on_its_keys_partition(relay, topic, configure):
+    configure(PARTITIONS=5)
+    write(*(Counted(f"é{number}", number) for number in range(20)))
+
+    assert drain(relay) == 20
+
+    rows = {row.aggregate_id.encode(): row for row in OutboxEvent.objects.using(DB).filter(status="PROCESSED")}
+    records = kafka.read_all(topic)
+    assert len(records) == 20
+    for record in records:
+        assert record.value == rows[record.key].payload
+        assert {name: value.decode() for name, value in record.headers} == rows[record.key].headers()
+        assert record.partition == (murmur2(record.key) & 0x7FFFFFFF) % 5
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_slow_transaction_is_sent_only_if_it_commits_and_holds_up_nothing(relay, topic, commits):
+    written, overtaken = threading.Event(), threading.Event()
+
+    def slow():
+        with transaction.atomic(using=DB):
+            publish(Counted("slow", 1), using=DB)
+            written.set()
+            assert overtaken.wait(30)
+            transaction.set_rollback(not commits, using=DB)
+
+    def quick():
+        assert written.wait(30)
+        write(*stream(names=100, length=1))  # Enough to share the slow one's shard.
+        sent = drain(relay)
+        overtaken.set()
+        return sent
+
+    assert at_once(slow, quick)[1] == 100
+    drain(relay)
+
+    assert numbers_in(topic) == expected(100, 1) | ({"slow": [1]} if commits else {})
+
+
+def test_three_relays_with_tiny_batches_keep_the_order_and_repeat_nothing(topic, configure):
+    configure(RELAY_BATCH_SIZE=20)
+    write(*stream(names=40, length=30))
+
+    def work():
+        sent = 0
+        with closing(Relay(DB)) as relay:
+            while unsent():
+                sent += relay.run_once()
+        return sent
+
+    shares = at_once(work, work, work)
+
+    assert numbers_in(topic) == expected(40, 30)
+    assert min(shares) > 0
+
+
+def test_rows_stay_pending_while_there_is_no_broker(configure):
+    write(Counted("a", 1))
+    configure(BOOTSTRAP_SERVERS="127.0.0.1:1", SEND_TIMEOUT=0.5)
+
+    with pytest.raises(CommandError, match="Kafka"):
+        call_command("run_relay", "--once", "--database", DB)
+
+    assert list(OutboxEvent.objects.using(DB).values_list("status", "attempts")) == [("PENDING", 0)]
+
+
+def test_the_relay_is_woken_by_a_commit_and_stops_cleanly(manage, configure):
+    configure(POLL_INTERVAL=5)
+    process = manage("run_relay", "--database", DB)
+    write(Counted("a", 1))
+    eventually(lambda: not unsent())
+
+    for number in range(2, 7):
+        write(Counted("a", number))
+        eventually(lambda: not unsent(), timeout=2)
+
+    process.terminate()
+    write(Counted("a", 7))
+    assert process.wait(15) == 0
+
+
+def test_a_relay_that_is_killed_mid_backlog_loses_nothing(manage, relay, topic, configure):
+    configure(RELAY_BATCH_SIZE=100)
+    write(*stream(names=3, length=500))
+    process = manage("run_relay", "--database", DB)
+    eventually(lambda: unsent() < 1500, interval=0.005)
+
+    process.kill()
+    process.wait()
+    assert unsent() > 0
+    eventually(lambda: not drain(relay) and not unsent())
+
+    assert first_deliveries(topic) == expected(3, 500)
+
+
+def test_every_recycled_child_of_a_prefork_worker_publishes(topic, tmp_path, request):
+    app = Celery(set_as_current=False)
+    app.config_from_object("django.conf:settings", namespace="CELERY")
+    queue = request.node.name
+    worker = f"-m celery -A config.celery worker -P prefork -c 2 --max-tasks-per-child 1 -Q {queue} --without-mingle"
+
+    with app, (tmp_path / "log").open("w") as log, spawn(*worker.split(), log=log) as process:
+        try:
+            for number in range(1, 5):
+                write(Counted("n0", number))
+                app.send_task("outbox.tasks.relay", [DB], queue=queue)
+                eventually(lambda: not unsent())
+        finally:
+            process.terminate()  # Killing the parent alone would orphan its children.
+            process.wait(30)
+
+    assert numbers_in(topic) == expected(1, 4)
+
+
+def test_stale_ticks_expire_and_doubled_ones_are_harmless(settings, topic, tmp_path, request):
+    app = Celery(set_as_current=False)
+    app.config_from_object("django.conf:settings", namespace="CELERY")
+    entry = settings.CELERY_BEAT_SCHEDULE[f"relay-{DB}"]
+    tick = {"name": entry["task"], "args": entry["args"], "queue": request.node.name}
+    worker = f"-m celery -A config.celery worker -Q {tick['queue']} --without-mingle"
+    log = tmp_path / "log"
+    write(*stream(names=20, length=5))
+
+    for _ in range(50):
+        app.send_task(**tick, expires=entry["options"]["expires"] - 120)  # As if sent two minutes ago.
+    with app, log.open("w") as file, spawn(*worker.split(), log=file):
+        eventually(lambda: len(re.findall("Discarding revoked task", log.read_text())) == 50)
+        assert unsent() == 100
+        for _ in range(10):
+            app.send_task(**tick)
+        eventually(lambda: not unsent())
+
+    assert numbers_in(topic) == expected(20, 5)

@@ -1,0 +1,74 @@
+import os
+import signal
+import uuid
+from collections import defaultdict
+
+import httpx
+import psycopg
+
+from tests.support.waiting import eventually
+
+
+class Shop:
+    """A running stack, as its customers and operators reach it."""
+
+    def __init__(self, stack):
+        self.stack = stack
+        self.env = env = stack.env
+        self.customer = _client(env["ORDERBOX_URL"], f"Token {env['CUSTOMER_TOKEN']}")
+        self.staff = _client(env["ORDERBOX_URL"], f"Token {env['STAFF_TOKEN']}")
+        self.gateway = _client(env["STRIPE_API_BASE"], f"Bearer {env['STRIPE_API_KEY']}")
+
+    def new_product(self, on_hand=100, price="10.00"):
+        sku = uuid.uuid4().hex
+        self.staff.put(
+            f"/products/{sku}", json={"name": "Thing", "price": price, "on_hand": on_hand}
+        ).raise_for_status()
+        probe = {"items": [{"sku": sku, "quantity": 1}], "payment_method": "pm_card_visa", "expected_total": "0.01"}
+        eventually(lambda: self.customer.post("/orders", json=probe).json()["code"] == "price_changed")
+        return sku
+
+    def order(self, *skus, card="pm_card_visa", **fields):
+        body = {"items": [{"sku": sku, "quantity": 1} for sku in skus], "payment_method": card, **fields}
+        response = self.customer.post("/orders", json=body)
+        assert response.status_code == 201, response.text
+        return response.json()["id"]
+
+    def outcome(self, order_id):
+        """The reason of a cancelled order, the status of any other, and None while it is under way."""
+        order = self.customer.get(f"/orders/{order_id}").json()
+        return None if order["status"] == "pending" else order["cancel_reason"] or order["status"]
+
+    def outcomes(self, order_ids, timeout=60):
+        return [eventually(lambda: self.outcome(order_id), timeout, 0.1) for order_id in order_ids]  # noqa: B023
+
+    def available(self, sku):
+        return self.customer.get(f"/products/{sku}").json()["available"]
+
+    def holds(self):
+        """For each order, the cents of every hold that the gateway has for it."""
+        holds, query = defaultdict(list), {"limit": 100}
+        while True:
+            page = self.gateway.get("/v1/payment_intents", params=query).json()
+            for intent in page["data"]:
+                if intent["status"] == "requires_capture":
+                    holds[intent["metadata"]["order_id"]].append(intent["amount"])
+            if not page["has_more"]:
+                return holds
+            query["starting_after"] = page["data"][-1]["id"]
+
+    def sql(self, service, query, *parameters):
+        with psycopg.connect(self.env[f"{service.upper()}_DATABASE_URL"]) as connection:
+            cursor = connection.execute(query, parameters or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def pid(self, name):
+        return self.stack.status()[name].pid
+
+    def kill(self, *names):
+        for name in names:
+            os.kill(self.pid(name), signal.SIGKILL)
+
+
+def _client(url, authorization):
+    return httpx.Client(base_url=url, headers={"Authorization": authorization}, timeout=30, trust_env=False)
