@@ -1,0 +1,52 @@
+"""Whether our own machinery is keeping up. An order's deadline runs only while it is."""
+
+import time
+from datetime import timedelta
+
+from django.utils import timezone
+
+from outbox import consumers
+from outbox.errors import is_outage
+from outbox.inbox import lag
+from outbox.models import ParkedMessage
+from outbox.relay.queries import oldest_sendable_age
+from payments.services import unattended_for
+
+# The services whose answers an order waits for. Each has a database and a consumer of its name.
+ANSWERING = ("orders", "payments", "inventory")
+TOLERANCE = timedelta(seconds=3)
+CATCH_UP_SECONDS = 1.5
+
+
+def hold_up() -> str | None:
+    """Say what is down or behind, or return None if an answer to any order would get through promptly."""
+    try:
+        return _stalled_work() or _lagging_consumer()
+    except Exception as error:
+        if is_outage(error):
+            return str(error)
+        raise
+
+
+def _stalled_work() -> str | None:
+    for service in ANSWERING:
+        if oldest_sendable_age(service) > TOLERANCE:
+            return f"the outbox of {service} is not being relayed"
+        overdue = ParkedMessage.objects.using(service).filter(
+            consumer=service, state=ParkedMessage.State.SCHEDULED, retry_at__lt=timezone.now() - TOLERANCE
+        )
+        if overdue.exists():
+            return f"the consumer {service} is not making its retries"
+    return "no worker is taking payments to the gateway" if unattended_for() > TOLERANCE else None
+
+
+def _lagging_consumer() -> str | None:
+    # Under load the lag is never zero, so ask whether each consumer soon reaches the point where the logs end now.
+    behind = [consumers.registry[service] for service in ANSWERING]
+    logs = lag.logs(behind)
+    deadline = time.monotonic() + CATCH_UP_SECONDS
+    while behind := [consumer for consumer in behind if lag.unread(consumer, logs)]:
+        if time.monotonic() > deadline:
+            return f"the consumer {behind[0].name} is behind"
+        time.sleep(0.1)
+    return None

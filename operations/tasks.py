@@ -1,0 +1,25 @@
+import logging
+
+from celery import shared_task
+
+from operations import pipeline
+from orders import deadlines
+from orders.models import Order
+from outbox.errors import Unavailable
+from outbox.workers import OutageLog
+
+logger = logging.getLogger(__name__)
+_outages = OutageLog("The clock of order deadlines")
+
+
+@shared_task
+def run_deadlines() -> None:
+    """Let time pass for waiting orders, unless we keep them waiting. While this cannot run, time stands still."""
+    if not Order.objects.filter(due__isnull=False).exists():
+        return
+    if reason := pipeline.hold_up():
+        _outages.failed(Unavailable(reason))
+        return
+    _outages.succeeded()
+    if cancelled := deadlines.tick():
+        logger.warning("%d orders timed out", cancelled)
