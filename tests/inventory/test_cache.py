@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from contracts.inventory import InventoryReserved
 from inventory import catalogue
 from inventory.handlers import cache_consumer, consumer
 from outbox import Unavailable
@@ -105,5 +106,5 @@ def test_a_writer_killed_between_commit_and_invalidation_is_repaired_from_its_ev
     with spawn("-c", DIE_AFTER_COMMIT) as writer:
         assert writer.wait(timeout=60) == -signal.SIGKILL
     assert (available(), kettles()) == ({"kettle": 3}, 5)
-    deliver(cache_consumer, *published("inventory"))
+    deliver(cache_consumer, *published("inventory", of=InventoryReserved))
     assert kettles() == 3
