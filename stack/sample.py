@@ -1,6 +1,8 @@
 """Stocks a few products and follows one order, over HTTP as any client would."""
 
 import json
+import os
+import sys
 import time
 import uuid
 from collections.abc import Callable, Mapping
@@ -87,3 +89,10 @@ class Shop:
         if time.monotonic() > self._deadline:
             raise StackError(problem)
         time.sleep(0.2)
+
+
+if __name__ == "__main__":  # How the Compose stack is tried.
+    try:
+        print(Shop(os.environ).follow_order())
+    except StackError as failure:
+        sys.exit(str(failure))

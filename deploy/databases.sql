@@ -1,0 +1,4 @@
+-- One database for each service. The image itself creates "orderbox", which holds users and sessions.
+CREATE DATABASE orders;
+CREATE DATABASE payments;
+CREATE DATABASE inventory;

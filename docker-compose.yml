@@ -1,0 +1,172 @@
+# The same system as `./dev up`, in containers:
+#
+#   deploy/make-env
+#   docker compose up --build --wait
+#   docker compose run --rm sample-order
+name: orderbox
+
+x-environment: &environment
+  SECRET_KEY: ${SECRET_KEY:?run deploy/make-env}
+  ALLOWED_HOSTS: localhost,127.0.0.1,web
+  DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/orderbox
+  ORDERS_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/orders
+  PAYMENTS_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/payments
+  INVENTORY_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/inventory
+  REDIS_URL: redis://:${REDIS_PASSWORD}@redis/0
+  KAFKA_BOOTSTRAP_SERVERS: kafka:9092
+  STRIPE_API_BASE: http://gateway:8000
+  STRIPE_API_KEY: ${GATEWAY_KEY}
+
+x-users: &users
+  ADMIN_USERNAME: admin
+  ADMIN_PASSWORD: ${ADMIN_PASSWORD:?run deploy/make-env}
+  STAFF_TOKEN: ${STAFF_TOKEN:?run deploy/make-env}
+  CUSTOMER_TOKEN: ${CUSTOMER_TOKEN:?run deploy/make-env}
+  OTHER_CUSTOMER_TOKEN: ${OTHER_CUSTOMER_TOKEN:?run deploy/make-env}
+
+x-application: &application
+  build: .
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 25s
+  environment: *environment
+  depends_on:
+    migrate: { condition: service_completed_successfully }
+
+x-probe: &probe
+  interval: 5s
+  timeout: 10s
+  retries: 12
+  start_period: 30s
+
+x-http-probe: &http-probe
+  <<: *probe
+  test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
+
+services:
+  postgres:
+    image: postgres:17
+    command: [postgres, -c, max_connections=400, -c, wal_level=logical]
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: orderbox
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run deploy/make-env}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+      - ./deploy/databases.sql:/docker-entrypoint-initdb.d/databases.sql:ro
+    healthcheck:
+      <<: *probe
+      # Over TCP, since the temporary server that creates the databases already answers on the socket.
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, orderbox]
+
+  redis:
+    image: redis:8
+    user: redis
+    # The password goes through a file, to keep it off the command line. Nothing in Redis needs saving.
+    command:
+      - sh
+      - -c
+      - echo "requirepass $$REDISCLI_AUTH" >/tmp/redis.conf && exec redis-server /tmp/redis.conf --save ""
+    restart: unless-stopped
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?run deploy/make-env}
+    healthcheck:
+      <<: *probe
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+
+  kafka:
+    image: apache/kafka:4.4.0
+    restart: unless-stopped
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: PLAINTEXT://:9092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://kafka:9092
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS: 1000
+    volumes:
+      - kafka:/var/lib/kafka/data
+    healthcheck:
+      <<: *probe
+      interval: 15s
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "localhost:9092", --list]
+
+  gateway:
+    build: .
+    init: true
+    command: python -m stack.gateway --host 0.0.0.0 --port 8000 --data /data/gateway.sqlite3
+    restart: unless-stopped
+    environment:
+      STRIPE_API_KEY: ${GATEWAY_KEY:?run deploy/make-env}
+    volumes:
+      - gateway:/data
+    healthcheck: *http-probe
+
+  migrate:
+    build: .
+    command: [sh, -c, python manage.py migrate_all && python -m stack.seed]
+    environment:
+      <<: [*environment, *users]
+    depends_on:
+      postgres: { condition: service_healthy }
+      redis: { condition: service_healthy }
+      kafka: { condition: service_healthy }
+      gateway: { condition: service_healthy }
+
+  web:
+    <<: *application
+    ports:
+      - 127.0.0.1:${ORDERBOX_PORT:-8000}:8000
+    healthcheck: *http-probe
+
+  relay:
+    <<: *application
+    command: python manage.py run_relay
+
+  beat:
+    <<: *application
+    command: celery -A config.celery beat
+
+  worker:
+    <<: *application
+    command: celery -A config.celery worker --without-gossip --without-mingle --without-heartbeat
+
+  consumer-orders:
+    <<: *application
+    command: python manage.py run_consumer orders
+
+  consumer-payments:
+    <<: *application
+    command: python manage.py run_consumer payments
+
+  consumer-inventory:
+    <<: *application
+    command: python manage.py run_consumer inventory
+
+  consumer-payments-cache:
+    <<: *application
+    command: python manage.py run_consumer payments-cache
+
+  consumer-inventory-cache:
+    <<: *application
+    command: python manage.py run_consumer inventory-cache
+
+  sample-order:
+    build: .
+    profiles: [sample]
+    command: python -m stack.sample
+    environment:
+      <<: *users
+      ORDERBOX_URL: http://web:8000
+
+volumes:
+  postgres:
+  kafka:
+  gateway:
