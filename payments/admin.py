@@ -29,7 +29,7 @@ class ProgressFilter(admin.SimpleListFilter):
 class PaymentAdmin(admin.ModelAdmin[Payment]):
     """Read-only, because an edit here would change neither the gateway nor the order."""
 
-    list_display = ["order_id", "amount", "wanted", "status", "failures", "problem", "created_at"]
+    list_display = ["order_id", "amount", "wanted", "status", "problem", "created_at"]
     list_filter = [ProgressFilter, "status"]
     ordering = ["-created_at"]
     sortable_by = ["created_at"]

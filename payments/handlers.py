@@ -25,9 +25,9 @@ def void_payment(event: OrderCancelled) -> None:
     services.void(order_id=event.order_id, customer_id=event.customer_id, amount=event.total, currency=event.currency)
 
 
-@cache_consumer.on(PaymentRequested)
-@cache_consumer.on(PaymentAuthorized)
-@cache_consumer.on(PaymentFailed)
-@cache_consumer.on(PaymentVoided)
 def repair_cache(event: PaymentEvent) -> None:
     services.repair_cache(event.order_id)
+
+
+for change in (PaymentRequested, PaymentAuthorized, PaymentFailed, PaymentVoided):
+    cache_consumer.on(change)(repair_cache)

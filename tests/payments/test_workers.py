@@ -27,7 +27,7 @@ def drop_tasks():
 
 
 def worker(gateway, *options):
-    arguments = ("-m", "celery", "-A", "config.celery", "worker", "-Q", "payments", *options)
+    arguments = ("-m", "celery", "-A", "config.celery", "worker", "--without-mingle", "-Q", "payments", *options)
     return spawn(*arguments, STRIPE_API_BASE=gateway.url, STRIPE_API_KEY=gateway.key, STRIPE_TIMEOUT_SECONDS="2")
 
 
