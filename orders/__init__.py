@@ -1,0 +1,1 @@
+"""Takes orders and decides how each one ends."""

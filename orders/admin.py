@@ -1,0 +1,104 @@
+from typing import TypeVar
+from uuid import UUID
+
+from django.contrib import admin, messages
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html, format_html_join
+
+from orders import services
+from orders.errors import TooLate
+from orders.models import Order, Price
+from outbox.admin import BoundedPaginator
+
+M = TypeVar("M", bound=Model)
+
+
+class ReadOnlyAdmin(admin.ModelAdmin[M]):
+    """An edit made here would publish no event, and the other services would never learn of it."""
+
+    paginator = BoundedPaginator
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER  # Each facet is a count of the whole table.
+    sortable_by = ()  # Only the default order has an index.
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: M | None = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: M | None = None) -> bool:
+        return False
+
+
+@admin.register(Order)
+class OrderAdmin(ReadOnlyAdmin[Order]):
+    list_display = ("id", "created_at", "customer_email", "total", "currency", "status", "cancel_reason")
+    list_filter = ("status", "cancel_reason")
+    ordering = ("-created_at", "-id")
+    search_fields = ("id",)
+    search_help_text = "An order's id, or the start of it."
+    actions = ("cancel",)
+    fieldsets = (
+        (None, {"fields": ("id", "created_at", "customer_id", "customer_email", "address")}),
+        ("Progress", {"fields": ("status", "cancel_reason", "stock_reserved", "payment_authorized", "sequence")}),
+        ("Basket", {"fields": ("lines", "total", "currency")}),
+    )
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Order]:
+        return super().get_queryset(request).defer("items")
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Order], search_term: str
+    ) -> tuple[QuerySet[Order], bool]:
+        # Django would compare ids as text, reading the whole table. A range uses the primary key.
+        start = search_term.strip().replace("-", "")
+        if not start:
+            return queryset, False
+        try:
+            return queryset.filter(id__range=[UUID(start.ljust(32, digit)) for digit in "0f"]), False
+        except ValueError:
+            return queryset.none(), False
+
+    def address(self, order: Order) -> str:
+        if not order.shipping_address:
+            return "For collection"
+        return "{name}, {line1}, {postal_code} {city}, {country}".format_map(order.shipping_address)
+
+    def lines(self, order: Order) -> str:
+        row = "<tr><td>{sku}</td><td>{name}</td><td>{quantity}</td><td>{unit_price}</td></tr>"
+        return format_html(
+            "<table><tr><th>SKU</th><th>Name</th><th>Quantity</th><th>Unit price</th></tr>{}</table>",
+            format_html_join("", row, order.items),
+        )
+
+    def has_cancel_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm("orders.change_order")
+
+    @admin.action(description="Cancel selected orders", permissions=["cancel"])
+    def cancel(self, request: HttpRequest, queryset: QuerySet[Order]) -> None:
+        orders = list(queryset[: self.list_per_page + 1])
+        # One click on "select all" would otherwise cancel every open order of the shop, for good.
+        if len(orders) > self.list_per_page:
+            self.message_user(request, f"Cancel at most {self.list_per_page} orders at a time.", messages.ERROR)
+            return
+        cancelled = 0
+        for order in orders:
+            try:
+                latest = services.request_cancellation(order.id)
+            except TooLate as refusal:
+                self.message_user(request, f"{order}: {refusal}", messages.WARNING)
+                continue
+            if latest.status != order.status:
+                cancelled += 1
+                self.log_change(request, order, "Cancelled.")
+        self.message_user(request, f"Cancelled {cancelled} of {len(orders)} selected.")
+
+
+@admin.register(Price)
+class PriceAdmin(ReadOnlyAdmin[Price]):
+    list_display = ("sku", "name", "amount")
+    ordering = ("sku",)
+    search_fields = ("sku__startswith",)
+    search_help_text = "The start of a SKU. Case matters. To change a price, edit the product in Inventory."

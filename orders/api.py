@@ -1,0 +1,102 @@
+from typing import cast
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from drf_spectacular.utils import OpenApiExample, OpenApiParameter, OpenApiResponse, extend_schema, extend_schema_view
+from rest_framework import mixins, viewsets
+from rest_framework.exceptions import NotFound, ValidationError
+from rest_framework.fields import DateTimeField
+from rest_framework.pagination import Cursor, CursorPagination
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from orders import checkout, services
+from orders.idempotency import Key
+from orders.models import Order, Status
+from orders.serializers import NewOrderSerializer, OrderSerializer
+
+AS_PLACED = {"status": Status.PENDING, "sequence": 1, "cancel_reason": None}
+
+
+class NewestFirst(CursorPagination):
+    ordering = ("-created_at", "-id")
+    page_size = 50
+
+    def decode_cursor(self, request: Request) -> Cursor | None:
+        try:
+            cursor = super().decode_cursor(request)
+            # DRF hands the position to the database unchecked, where a damaged one becomes a 500.
+            if cursor and cursor.position is not None:
+                DateTimeField().run_validation(cursor.position)
+        except (NotFound, ValidationError):
+            raise ValidationError({"cursor": "Use a `next` or `previous` link as it is."}, "invalid_cursor") from None
+        return cursor
+
+
+@extend_schema_view(
+    list=extend_schema(summary="List orders, newest first", description="A customer sees their own; staff see all."),
+    retrieve=extend_schema(summary="Read an order"),
+)
+class Orders(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Order]):
+    queryset = Order.objects.all()
+    serializer_class = OrderSerializer
+    pagination_class = NewestFirst
+    lookup_field = "id"
+
+    def get_queryset(self) -> QuerySet[Order]:
+        user = cast(User, self.request.user)
+        return super().get_queryset() if user.is_staff else Order.objects.filter(customer_id=user.pk)
+
+    @extend_schema(
+        summary="Place an order",
+        request=NewOrderSerializer,
+        parameters=[
+            OpenApiParameter("Idempotency-Key", str, "header", description="Makes the request safe to repeat."),
+            OpenApiParameter("Location", str, "header", response=[201], description="The order's address."),
+            OpenApiParameter("Idempotent-Replayed", bool, "header", response=[201], description="Sent on a repeat."),
+        ],
+        responses={
+            201: OpenApiResponse(OrderSerializer, "The order is stored, and will be confirmed or cancelled."),
+            400: OpenApiResponse(description="`unknown_sku`, `total_too_small`, `total_too_large`, or a bad field."),
+            409: OpenApiResponse(description="`price_changed`, or `idempotency_key_in_use`: try again."),
+            422: OpenApiResponse(description="`idempotency_key_reused`: the key came with another body before."),
+        },
+        examples=[
+            OpenApiExample(
+                "Two kettles",
+                {"items": [{"sku": "KETTLE", "quantity": 2}], "payment_method": "pm_card_visa"},
+                request_only=True,
+            )
+        ],
+    )
+    def create(self, request: Request) -> Response:
+        """Prices come from the server. Lines with the same SKU add up."""
+        body = NewOrderSerializer(data=request.data)
+        body.is_valid(raise_exception=True)
+        header = request.META.get("HTTP_IDEMPOTENCY_KEY")
+        customer = cast(User, request.user)
+        order, replayed = checkout.place_order(
+            customer_id=customer.pk,
+            customer_email=customer.email,
+            key=None if header is None else Key.parse(header, body.validated_data),
+            **body.validated_data,
+        )
+        answer, headers = OrderSerializer(order).data, {"Location": f"/orders/{order.id}"}
+        if replayed:
+            # A repeat gets the first answer, however far the order has come. Its other fields never change.
+            answer.update(AS_PLACED)
+            headers["Idempotent-Replayed"] = "true"
+        return Response(answer, status=201, headers=headers)
+
+    @extend_schema(
+        summary="Cancel an order",
+        request=None,
+        responses={
+            202: OpenApiResponse(OrderSerializer, "The order is cancelled. Its stock and money are let go shortly."),
+            409: OpenApiResponse(description="`too_late`: the order has shipped."),
+        },
+    )
+    def cancel(self, request: Request, id: str) -> Response:
+        """Safe to repeat: an order that is already cancelled is returned as it is."""
+        order = services.request_cancellation(self.get_object().id)
+        return Response(OrderSerializer(order).data, status=202)

@@ -1,0 +1,58 @@
+"""Makes a repeated request find its order, not place another."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+from uuid import UUID
+
+from django.db import connections
+from rest_framework.exceptions import ValidationError
+
+from orders.errors import KeyInUse, KeyReused
+from orders.models import MAX_KEY_LENGTH, IdempotencyKey, Order
+
+# A server that freezes or loses its network never closes its connection, and would hold the key for hours.
+ABANDONED_AFTER = "20s"
+
+# The lock makes a repeat give up at once. Waiting on the unique index, twenty of them would empty the connection pool.
+_CLAIM = """
+    INSERT INTO orders_idempotencykey (customer_id, key, fingerprint, order_id, created_at)
+    SELECT %(customer_id)s, %(key)s, %(fingerprint)s, %(order_id)s, now()
+    FROM set_config('idle_in_transaction_session_timeout', %(timeout)s, true)
+    WHERE pg_try_advisory_xact_lock(hashtextextended(%(key)s, %(customer_id)s))
+    ON CONFLICT (customer_id, key) DO NOTHING
+"""
+
+
+@dataclass(frozen=True)
+class Key:
+    text: str
+    fingerprint: str
+
+    @classmethod
+    def parse(cls, header: str, body: Any) -> Self:
+        """Take a quoted or bare key. The fingerprint is of the parsed body, so its layout makes no difference."""
+        text = header.strip()
+        if quoted := re.fullmatch(r'"(.*)"', text):
+            text = re.sub(r'\\(["\\])', r"\1", quoted[1])
+        if not (0 < len(text) <= MAX_KEY_LENGTH and text.isascii() and text.isprintable()):
+            rule = f"A key has 1 to {MAX_KEY_LENGTH} printable ASCII characters. A random UUID makes a good one."
+            raise ValidationError({"Idempotency-Key": rule}, "invalid_idempotency_key")
+        return cls(text, hashlib.sha256(json.dumps(body, sort_keys=True, default=str).encode()).hexdigest())
+
+
+def claim(key: Key, customer_id: int, order_id: UUID) -> Order | None:
+    """Take the key for the order that this transaction is about to place, or return the order that has it."""
+    row = {"customer_id": customer_id, "key": key.text, "fingerprint": key.fingerprint, "order_id": order_id}
+    with connections["orders"].cursor() as cursor:
+        cursor.execute(_CLAIM, {**row, "timeout": ABANDONED_AFTER})  # type: ignore[dict-item]
+        if cursor.rowcount:
+            return None
+    first = IdempotencyKey.objects.select_related("order").filter(customer_id=customer_id, key=key.text).first()
+    if first is None:
+        raise KeyInUse
+    if first.fingerprint != key.fingerprint:
+        raise KeyReused
+    return first.order

@@ -1,0 +1,9 @@
+from django.urls import re_path
+
+from orders.api import Orders
+
+urlpatterns = [
+    re_path(r"^orders/?$", Orders.as_view({"get": "list", "post": "create"})),
+    re_path(r"^orders/(?P<id>[^/]+)/?$", Orders.as_view({"get": "retrieve"})),
+    re_path(r"^orders/(?P<id>[^/]+)/cancel/?$", Orders.as_view({"post": "cancel"})),
+]

@@ -1,0 +1,43 @@
+from base64 import b64encode
+
+import pytest
+
+from orders.api import NewestFirst
+from tests.orders.shop import DATABASES, outcome, place, refusal
+
+pytestmark = pytest.mark.django_db(databases=DATABASES)
+
+
+def test_another_customers_order_looks_like_no_order(customer, other_customer):
+    order_id = place(customer)
+
+    assert other_customer.get(f"/orders/{order_id}").json() == other_customer.get("/orders/not-an-id").json()
+    assert other_customer.post(f"/orders/{order_id}/cancel").status_code == 404
+    assert other_customer.get("/orders").json()["results"] == []
+    assert outcome(customer, order_id) == "pending"
+
+
+def test_staff_see_every_order(customer, staff):
+    order_id = place(customer)
+
+    assert [order["id"] for order in staff.get("/orders/").json()["results"]] == [str(order_id)]
+    assert staff.get(f"/orders/{order_id}/").status_code == 200
+
+
+def test_paging_shows_each_order_once_while_new_ones_arrive(customer, monkeypatch):
+    monkeypatch.setattr(NewestFirst, "page_size", 2)
+    placed = [str(place(customer)) for _ in range(5)]
+
+    seen, link = [], "/orders"
+    while link:
+        page = customer.get(link).json()
+        seen += [order["id"] for order in page["results"]]
+        link = page["next"]
+        place(customer)
+
+    assert seen == placed[::-1]
+
+
+@pytest.mark.parametrize("cursor", ["é", b64encode(b"p=yesterday").decode(), b64encode(b"p=%00").decode()])
+def test_a_damaged_cursor_is_refused(customer, cursor):
+    assert refusal(customer.get("/orders", {"cursor": cursor})) == (400, "invalid_cursor", "cursor")
