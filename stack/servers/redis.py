@@ -1,4 +1,6 @@
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from stack import downloads
 from stack.files import write_private
@@ -17,7 +19,7 @@ def prepare(home: Home, state: State) -> Command:
 
 def is_ready(state: State) -> bool:
     with redis.Redis(
-        HOST, state.ports["redis"], password=state.secret("redis"), socket_timeout=2, retry=None
+        HOST, state.ports["redis"], password=state.secret("redis"), socket_timeout=2, retry=Retry(NoBackoff(), 0)
     ) as client:
         try:
             return bool(client.ping())

@@ -1,0 +1,119 @@
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+import yaml
+
+from stack import cli, downloads, environment, leftovers
+from stack.errors import InstallError, StackError
+from stack.home import Home
+from stack.processes import PROCESSES
+from stack.servers import kafka
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORDERBOX_HOME", str(tmp_path))
+    return Home()
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "cache", lambda: tmp_path)
+
+
+@pytest.fixture
+def no_kafka(monkeypatch):
+    def fail(main_class):
+        raise InstallError("Maven Central is out of reach")
+
+    monkeypatch.setattr(kafka, "java_command", fail)
+
+
+def test_an_interrupted_download_is_started_afresh(empty_cache):
+    def interrupted(directory):
+        (directory / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        downloads.cached("server", "a server", ["1"], interrupted)
+    directory = downloads.cached("server", "a server", ["1"], lambda directory: (directory / "whole").touch())
+
+    assert [path.name for path in directory.glob("[!.]*")] == ["whole"]
+
+
+def test_stacks_that_start_together_download_once(empty_cache, monkeypatch):
+    filled, together, locked = [], Barrier(4), downloads.locked
+
+    def lock_once_all_have_missed(directory):
+        together.wait(timeout=10)
+        return locked(directory)
+
+    monkeypatch.setattr(downloads, "locked", lock_once_all_have_missed)
+    with ThreadPoolExecutor(4) as pool:
+        directories = list(pool.map(lambda _: downloads.cached("server", "a server", ["1"], filled.append), range(4)))
+
+    assert directories == filled * 4
+
+
+def test_without_kafka_a_new_stack_says_so_and_uses_memory(no_kafka, monkeypatch, capsys):
+    monkeypatch.delenv("CI", raising=False)
+    assert kafka.choose_broker(wanted=None, current=None) == "memory"
+    assert "in-memory broker" in capsys.readouterr().err
+
+
+def test_ci_never_settles_for_the_memory_broker(no_kafka, monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    with pytest.raises(InstallError):
+        kafka.choose_broker(wanted=None, current=None)
+
+
+def test_a_stack_keeps_the_broker_that_its_offsets_belong_to():
+    with pytest.raises(StackError, match="Reset it"):
+        kafka.choose_broker(wanted="memory", current="kafka")
+
+
+def test_a_stranger_that_was_given_a_recorded_pid_is_left_alone(home):
+    home.create()
+    with subprocess.Popen(["sleep", "60"], start_new_session=True) as stranger:
+        (home.run / "web.pid").write_text(json.dumps([stranger.pid, 1_000_000_000]))
+        leftovers.kill(home, "web")
+        survived = stranger.poll() is None
+        stranger.kill()
+    assert survived
+
+
+def test_a_directory_with_other_data_does_not_become_a_stack(home):
+    home.data.mkdir()
+    with pytest.raises(StackError, match="not part of a stack"):
+        home.create()
+
+
+def test_the_callers_database_is_not_passed_to_the_stack(home, monkeypatch):
+    home.write_env({"DATABASE_URL": "postgres://127.0.0.1/ours"})
+    monkeypatch.setenv("DATABASE_URL", "postgres://127.0.0.1/theirs")
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "their.settings")
+    assert not {"DATABASE_URL", "DJANGO_SETTINGS_MODULE"} & environment.inherited(home).keys()
+
+
+def test_status_works_before_there_is_a_stack(home, capsys):
+    assert cli.run(["status", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["kafka"] == {"state": "stopped", "pid": None}
+
+
+def test_a_mistyped_name_gets_a_suggestion(home):
+    with pytest.raises(StackError, match="Did you mean kafka"):
+        cli.run(["stop", "kafak"])
+
+
+def test_compose_describes_the_same_system():
+    compose = yaml.safe_load((environment.SOURCE_ROOT / "docker-compose.yml").read_text())
+    created = (environment.SOURCE_ROOT / "deploy" / "databases.sql").read_text()
+
+    assert compose["services"].keys() - {"migrate", "sample-order"} == PROCESSES.keys()
+    assert compose["services"]["kafka"]["image"] == f"apache/kafka:{kafka.VERSION}"
+    for variable, name in environment.DATABASES.items():
+        assert compose["x-environment"][variable].endswith(f"/{name}")
+        assert variable == "DATABASE_URL" or f"CREATE DATABASE {name};" in created

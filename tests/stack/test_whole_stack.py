@@ -1,0 +1,39 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from stack.environment import SOURCE_ROOT
+from stack.runtime import Stack
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+
+def test_an_order_is_confirmed_on_the_memory_broker():
+    with Stack.temporary() as stack:
+        assert stack.up(broker="memory").status == "confirmed"
+        assert stack.env["KAFKA_API_VERSION"] == "2.3"
+
+
+def test_the_wheel_runs_a_stack_outside_the_checkout(tmp_path):
+    variables = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "ORDERBOX_HOME")}
+
+    def run(*command):
+        result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    pip = (sys.executable, "-m", "pip")
+    run(*pip, "wheel", "--no-deps", SOURCE_ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    run(*pip, "--python", "venv/bin/python", "install", "-c", SOURCE_ROOT / "requirements.txt", f"{wheel}[stack]")
+
+    try:
+        assert "is confirmed" in run("venv/bin/orderbox", "stack", "up")
+        statuses = json.loads(run("venv/bin/orderbox", "stack", "status", "--json"))
+        assert {status["state"] for status in statuses.values()} == {"running"}
+    finally:
+        run("venv/bin/orderbox", "stack", "reset")
