@@ -34,7 +34,7 @@ class ReadOnlyAdmin(admin.ModelAdmin[M]):
 
 @admin.register(Order)
 class OrderAdmin(ReadOnlyAdmin[Order]):
-    list_display = ("id", "created_at", "customer_email", "total", "currency", "status", "cancel_reason")
+    list_display = ("short_id", "status", "cancel_reason", "total", "created_at", "customer_email")
     list_filter = ("status", "cancel_reason")
     ordering = ("-created_at", "-id")
     search_fields = ("id",)
@@ -60,6 +60,10 @@ class OrderAdmin(ReadOnlyAdmin[Order]):
             return queryset.filter(id__range=[UUID(start.ljust(32, digit)) for digit in "0f"]), False
         except ValueError:
             return queryset.none(), False
+
+    @admin.display(description="Id")
+    def short_id(self, order: Order) -> str:
+        return str(order.id)[:8]
 
     def address(self, order: Order) -> str:
         if not order.shipping_address:

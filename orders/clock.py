@@ -28,7 +28,7 @@ def advance() -> timedelta:
             ON CONFLICT (id) DO UPDATE SET reading = {_READING_NOW}, ticked_at = clock_timestamp()
             RETURNING reading
             """,
-            [MAX_GAP],
+            [MAX_GAP],  # type: ignore[list-item]
         )
         reading: timedelta = cursor.fetchone()[0]
     return reading

@@ -2,7 +2,6 @@
 
 import re
 from difflib import get_close_matches
-from itertools import islice
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -55,8 +54,8 @@ class NewOrderSerializer(serializers.Serializer[Any]):
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         # Other names are ignored, but ignoring `shippingAddress` would turn a delivery into a collection.
-        absent = [name for name in self.fields if name not in attrs]
-        for name in islice((name for name in self.initial_data if name not in self.fields), 20):
+        absent = list(self.fields.keys() - attrs.keys())
+        for name in sorted(self.initial_data.keys() - self.fields.keys())[:20]:
             if meant := get_close_matches(name[:64].lower(), absent, n=1):
                 raise serializers.ValidationError({name: f"Unknown field. Did you mean {meant[0]}?"}, "unknown_field")
         return attrs

@@ -71,4 +71,4 @@ def _check(value: Any, depth: int) -> None:
             try:
                 _check(inner, depth + 1)
             except ValidationError as error:
-                raise ValidationError({key: error.detail}) from None
+                raise ValidationError({key: error.detail}) from None  # type: ignore[dict-item]
