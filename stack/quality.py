@@ -49,6 +49,8 @@ def check() -> int:
 
 def test(arguments: Sequence[str], *, slow: bool) -> int:
     require_checkout()
+    # A shell's background job ignores SIGINT. pytest would inherit that, and could not be told to stop.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with ExitStack() as cleanup:
         kept = os.environ.get("ORDERBOX_TEST_HOME")
         stack = Stack(kept) if kept else cleanup.enter_context(Stack.temporary())
