@@ -4,4 +4,8 @@ from django.core.asgi import get_asgi_application
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 
-application = get_asgi_application()
+_django = get_asgi_application()
+
+from config.api.body_limit import limit_bodies  # noqa: E402 - It needs Django to be set up.
+
+application = limit_bodies(_django)

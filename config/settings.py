@@ -44,7 +44,7 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
-    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "config.api.middleware.ChunkedBodyMiddleware",
@@ -69,7 +69,7 @@ TEMPLATES = [
 ]
 
 STATIC_URL = "/static/"
-WHITENOISE_USE_FINDERS = True  # Serves files from the apps themselves, so there is nothing to collect.
+SERVESTATIC_USE_FINDERS = True  # Serves files from the apps themselves, so there is nothing to collect.
 
 LOGGING = {
     "version": 1,
@@ -165,6 +165,8 @@ def every(seconds: float, task: str, *args: str, **options: str) -> dict[str, An
 
 CELERY_BEAT_SCHEDULE = {
     **{f"relay-{service}": every(1, "outbox.tasks.relay", service, queue=service) for service in SERVICES},
+    **{f"clean-{service}": every(60, "outbox.tasks.clean_up", service, queue=service) for service in SERVICES},
+    "forget-idempotency-keys": every(60, "orders.tasks.forget_keys"),
     "sweep-payments": every(2, "payments.tasks.sweep"),
     "run-deadlines": every(2, "operations.tasks.run_deadlines"),
 }
@@ -173,6 +175,7 @@ CELERY_BEAT_SCHEDULE = {
 
 CURRENCY = env.str("CURRENCY", "USD").upper()
 ORDER_DEADLINE = timedelta(seconds=env.int("ORDER_DEADLINE_SECONDS", 15 * 60))
+KEEP_IDEMPOTENCY_KEYS = timedelta(days=3)  # Clients are promised 24 hours.
 STRIPE_API_BASE = env.str("STRIPE_API_BASE", "")  # No default, so that nothing reaches the real Stripe by accident.
 STRIPE_API_KEY = env.str("STRIPE_API_KEY", "")
 STRIPE_TIMEOUT = timedelta(seconds=env.float("STRIPE_TIMEOUT_SECONDS", 12))  # A payment's lease is 2 s longer.
