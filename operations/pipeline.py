@@ -14,7 +14,7 @@ from payments.services import unattended_for
 
 # The services whose answers an order waits for. Each has a database and a consumer of its name.
 ANSWERING = ("orders", "payments", "inventory")
-TOLERANCE = timedelta(seconds=3)
+TOLERANCE = timedelta(seconds=5)  # More than the gap between two sweeps.
 CATCH_UP_SECONDS = 1.5
 
 

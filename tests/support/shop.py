@@ -63,7 +63,7 @@ class Shop:
             return cursor.fetchall() if cursor.description else None
 
     def pid(self, name):
-        return self.stack.status()[name].pid
+        return self.stack.status()[name]["pid"]
 
     def kill(self, *names):
         for name in names:
