@@ -47,9 +47,23 @@ def put_product(
             return product, False
         Product.objects.filter(pk=product.pk).update(**fields, version=F("version") + 1)
     product.refresh_from_db()  # The event carries the price as stored: 5.00 for 5, and 0.00 for -0.
-    publish(ProductChanged(sku=sku, name=product.name, price=product.price), using=DATABASE)
+    _announce(product)
     cache.invalidate_on_commit({sku: product.version})
     return product, created
+
+
+def announce_catalogue() -> int:
+    """Publish the current state of every product, and return how many there are."""
+    skus = list(Product.objects.values_list("sku", flat=True))
+    for sku in skus:
+        # Under the lock, or a price that was read before an edit could get a later number than the edit's.
+        with transaction.atomic(using=DATABASE):
+            _announce(Product.objects.select_for_update(no_key=True).get(sku=sku))
+    return len(skus)
+
+
+def _announce(product: Product) -> None:
+    publish(ProductChanged(sku=product.sku, name=product.name, price=product.price), using=DATABASE)
 
 
 @transaction.atomic(using=DATABASE, savepoint=False)

@@ -1,5 +1,5 @@
 from django.db import models
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 
 # The sending side
 
@@ -154,6 +154,14 @@ class ProcessedEvent(models.Model):
         return f"{self.consumer} {self.outcome} {self.event_id}"
 
 
+class ParkedMessages(models.QuerySet["ParkedMessage"]):
+    def behind_gaps(self) -> "ParkedMessages":
+        """The messages that wait for an event which has not arrived, rather than for one that is failing."""
+        same_line = {name: OuterRef(name) for name in ("aggregate_id", "consumer", "aggregate_type")}
+        blockers = ParkedMessage.objects.filter(**same_line, state__in=["scheduled", "dead"], passed=False)
+        return self.filter(~Exists(blockers), state="waiting")
+
+
 class ParkedMessage(models.Model):
     """A message that has left Kafka and has not taken effect yet, with everything needed to deliver it again."""
 
@@ -178,12 +186,15 @@ class ParkedMessage(models.Model):
 
     state = models.TextField(choices=State)
     out_of_turn = models.BooleanField(default=False, help_text="A retry applies it whatever its number.")
+    passed = models.BooleanField(default=False, help_text="Its aggregate has gone on without it.")
     parked_at = models.DateTimeField(auto_now_add=True)
     attempts = models.IntegerField(default=0)
     retry_at = models.DateTimeField(null=True)
-    error_type = models.TextField(default="")
+    error_kind = models.TextField(default="", help_text="The error without its ids and numbers, to group by.")
     error = models.TextField(default="")
     traceback = models.TextField(default="")
+
+    objects = ParkedMessages.as_manager()
 
     class Meta:
         default_permissions = ["view"]
@@ -208,10 +219,17 @@ class ParkedMessage(models.Model):
 
 
 class Heartbeat(models.Model):
-    """When a kind of worker last finished a pass, which a stalled one does not, even though it is alive."""
+    """When a worker last finished a pass, which a stalled one does not, even though it is alive."""
 
-    worker = models.TextField(primary_key=True)
+    RELAY = "(relay)"
+
+    pk = models.CompositePrimaryKey("worker", "host")
+    worker = models.TextField(help_text="A consumer's name, or RELAY.")
+    host = models.TextField()
     at = models.DateTimeField()
+    # Running totals of all the worker's processes on this host.
+    events = models.BigIntegerField(help_text="Sent by the relay, or read by the consumer.")
+    failures = models.BigIntegerField(help_text="Refusals by the broker, or failed attempts of handlers.")
 
     def __str__(self) -> str:
-        return self.worker
+        return f"{self.worker} on {self.host}"

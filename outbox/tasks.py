@@ -7,6 +7,7 @@ from functools import cache
 
 from celery import shared_task
 
+from outbox import retention
 from outbox.errors import is_outage
 from outbox.relay.core import Relay
 from outbox.workers import OutageLog
@@ -37,3 +38,8 @@ def relay(using: str = "default") -> None:
 def _driver(using: str, pid: int) -> "tuple[Relay, OutageLog, threading.Lock]":
     """One for each process, because a producer that is inherited through a fork hangs."""
     return Relay(using), OutageLog(f"The beat relay of {using}"), threading.Lock()
+
+
+@shared_task
+def clean_up(using: str = "default") -> None:
+    retention.clean_up(using)

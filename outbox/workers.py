@@ -3,15 +3,15 @@
 import logging
 import math
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 
 from django.db import connections
-from django.utils import timezone
 
 from outbox.errors import is_outage
-from outbox.models import Heartbeat
 
 logger = logging.getLogger(__name__)
 
@@ -75,19 +75,28 @@ def repeat(step: Callable[[], object], *, worker: str, stop: threading.Event) ->
 
 
 class Pulse:
-    """Records that a worker is getting through its passes, without a write for each of them."""
+    """Records that a worker is getting through its passes, and how much it has done, without a write for each."""
+
+    _BEAT = """
+        INSERT INTO outbox_heartbeat AS old (worker, host, at, events, failures) VALUES (%s, %s, now(), %s, %s)
+        ON CONFLICT (worker, host) DO UPDATE
+        SET at = now(), events = old.events + excluded.events, failures = old.failures + excluded.failures
+    """
 
     def __init__(self, worker: str, using: str) -> None:
+        self.events = self.failures = 0
         self._worker = worker
         self._using = using
         self._last = -math.inf
 
     def beat(self) -> None:
         if time.monotonic() - self._last >= HEARTBEAT_INTERVAL:
-            Heartbeat.objects.using(self._using).bulk_create(
-                [Heartbeat(worker=self._worker, at=timezone.now())],
-                update_conflicts=True,
-                unique_fields=["worker"],
-                update_fields=["at"],
-            )
+            with connections[self._using].cursor() as sql:
+                sql.execute(self._BEAT, [self._worker, socket.gethostname(), self.events, self.failures])
+            self.events = self.failures = 0
             self._last = time.monotonic()
+
+
+@cache
+def pulse(worker: str, using: str) -> Pulse:
+    return Pulse(worker, using)

@@ -84,7 +84,7 @@ def _retry(consumer: Consumer, aggregates: set[Aggregate]) -> bool:
                 if message.aggregate in aggregates and delivery.offer(message):
                     freed.add(message.aggregate)
             for aggregate in sorted(freed):
-                for row in _waiting(consumer, aggregate)[:RETRY_BATCH_SIZE]:
+                for row in delivery.ledger.waiting(aggregate)[:RETRY_BATCH_SIZE]:
                     if not delivery.offer(Message.unpark(row)):
                         break
             delivery.ledger.save()
@@ -95,14 +95,6 @@ def _retry(consumer: Consumer, aggregates: set[Aggregate]) -> bool:
     return True
 
 
-def _parked(consumer: Consumer) -> QuerySet[ParkedMessage]:
-    return ParkedMessage.objects.using(consumer.using).filter(consumer=consumer.name)
-
-
 def _due(consumer: Consumer) -> QuerySet[ParkedMessage]:
-    return _parked(consumer).filter(state=ParkedMessage.State.SCHEDULED, retry_at__lte=timezone.now())
-
-
-def _waiting(consumer: Consumer, aggregate: Aggregate) -> QuerySet[ParkedMessage]:
-    line = _parked(consumer).filter(aggregate_type=aggregate[0], aggregate_id=aggregate[1])
-    return line.filter(state=ParkedMessage.State.WAITING).order_by("sequence", "pk")
+    parked = ParkedMessage.objects.using(consumer.using).filter(consumer=consumer.name)
+    return parked.filter(state=ParkedMessage.State.SCHEDULED, retry_at__lte=timezone.now())

@@ -48,7 +48,7 @@ def copy(message: Message, row: ParkedMessage, *, using: str) -> None:
         headers=tuple(
             Header(name=name[:100], value=value and value[:MAX_TEXT]) for name, value in record.headers[:MAX_HEADERS]
         ),
-        error=f"{row.error_type}: {row.error}"[:MAX_TEXT],
+        error=row.error[:MAX_TEXT],
     )
     with causes.following(message.cause):
         publish(event, using=using)

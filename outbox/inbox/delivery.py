@@ -1,4 +1,5 @@
 import logging
+import re
 import traceback
 from collections.abc import Iterable
 from functools import partial
@@ -14,11 +15,15 @@ from outbox.inbox.messages import Aggregate, Message
 from outbox.inbox.rules import Turn, turn
 from outbox.models import ParkedMessage, ProcessedEvent
 from outbox.transactions import after_commit
+from outbox.workers import pulse
 
 logger = logging.getLogger(__name__)
 
 State = ParkedMessage.State
 Outcome = ProcessedEvent.Outcome
+
+MAX_ERROR_LENGTH = 10_000
+_PARTICULARS = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|[0-9]+")  # Ids and numbers, in which errors of one kind differ.
 
 
 class UnreadableMessage(PermanentError):
@@ -33,6 +38,7 @@ class HandlerFailed(Exception):
     """An unguarded delivery has to be rolled back."""
 
     def __init__(self, message: Message, error: Exception) -> None:
+        super().__init__(message.id)
         self.message = message
         self.error = error
 
@@ -45,7 +51,7 @@ class Delivery:
     """
 
     def __init__(self, consumer: Consumer, aggregates: Iterable[Aggregate], *, guarded: bool) -> None:
-        self.ledger = Ledger(consumer, aggregates)
+        self.ledger = Ledger(consumer.name, consumer.using, aggregates)
         self._consumer = consumer
         self._guarded = guarded
         self._snapshot_types = consumer._snapshot_types()
@@ -124,23 +130,24 @@ class Delivery:
         row.attempts += 1
         row.retry_at = None if isinstance(error, PermanentError) else next_try(row.attempts)
         row.state = State.SCHEDULED if row.retry_at else State.DEAD
-        row.error_type = type(error).__name__
-        row.error = storable(traceback.format_exception_only(error)[0].partition(": ")[2].strip())
+        row.error = storable(f"{type(error).__name__}: {error}"[:MAX_ERROR_LENGTH])
+        row.error_kind = _PARTICULARS.sub("#", row.error.partition("\n")[0])[:200]
         row.traceback = storable("".join(traceback.format_exception(error)))
         row.out_of_turn |= isinstance(error, SequenceReused)
         is_snapshot = message.aggregate[0] in self._snapshot_types  # Nothing waits for one, and it must stay in turn.
         if consumer.pass_dead_letters and not is_snapshot and (row.state == State.DEAD or row.out_of_turn):
-            row.out_of_turn = True
+            row.out_of_turn = row.passed = True
             line.move_past(message)
         else:
             line.blockers.add(message.id)
         self.ledger.park(row)
         if row.state == State.DEAD and consumer.copy_dead_letters:
             dead_letters.copy(message, row, using=consumer.using)
-        after_commit(partial(_report, row), using=consumer.using)
+        after_commit(partial(_report, consumer, row), using=consumer.using)
         return False
 
 
-def _report(row: ParkedMessage) -> None:
+def _report(consumer: Consumer, row: ParkedMessage) -> None:
+    pulse(consumer.name, consumer.using).failures += 1
     level, fate = (logging.ERROR, "is a dead letter") if row.state == State.DEAD else (logging.WARNING, "is parked")
-    logger.log(level, "%s %s after attempt %d: %s: %s", row, fate, row.attempts, row.error_type, row.error)
+    logger.log(level, "%s %s after attempt %d: %s", row, fate, row.attempts, row.error)

@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from django.db import connections
+from django.db.models import QuerySet
 from django.utils import timezone
 
-from outbox.consumers import Consumer
 from outbox.inbox.messages import Aggregate, Message
 from outbox.models import ParkedMessage, ProcessedEvent
 
@@ -22,7 +22,7 @@ _LOCK = """
 
 _BLOCKERS = """
     SELECT aggregate_type, aggregate_id, event_id FROM outbox_parkedmessage
-    WHERE aggregate_id = ANY(%s) AND consumer = %s AND state IN ('scheduled', 'dead') AND NOT (out_of_turn AND %s)
+    WHERE aggregate_id = ANY(%s) AND consumer = %s AND state IN ('scheduled', 'dead') AND NOT passed
 """
 
 _KNOWN = """
@@ -57,6 +57,8 @@ _ADVANCE = """
     ))
 """
 
+_CHANGING = ["state", "out_of_turn", "passed", "attempts", "retry_at", "error_kind", "error", "traceback"]
+
 
 @dataclass(slots=True)
 class Line:
@@ -73,30 +75,39 @@ class Line:
         self.newest_time = max(filter(None, (self.newest_time, message.time)), default=None)
         self.moved = True
 
+    def skip_to(self, message: Message) -> None:
+        self.move_past(message)
+        self.sequence -= 1
+
 
 class Ledger:
     """Locks the aggregates until the transaction ends. Applying, parking, retrying and discarding all start here."""
 
-    def __init__(self, consumer: Consumer, aggregates: Iterable[Aggregate]) -> None:
+    def __init__(self, consumer: str, using: str, aggregates: Iterable[Aggregate]) -> None:
         self._consumer = consumer
+        self._using = using
         self._processed: list[tuple[str, str, int, datetime]] = []
         self._new_rows: list[ParkedMessage] = []
         self._finished_rows: list[int] = []
         # In sorted order, so that two transactions cannot each hold what the other needs.
         types, ids = (list(column) for column in zip(*sorted(set(aggregates)), strict=True))
-        with connections[consumer.using].cursor() as sql:
-            sql.execute(_LOCK, [consumer.name, types, ids])
+        with connections[using].cursor() as sql:
+            sql.execute(_LOCK, [consumer, types, ids])
             self.lines = {(kind, key): Line(sequence, time) for kind, key, sequence, time in sql.fetchall()}
-            sql.execute(_BLOCKERS, [ids, consumer.name, consumer.pass_dead_letters])
+            sql.execute(_BLOCKERS, [ids, consumer])
             for kind, key, event_id in sql.fetchall():
                 if line := self.lines.get((kind, key)):
                     line.blockers.add(event_id)
 
     def known(self, messages: list[Message]) -> set[str]:
         """The ids among these that have been processed or parked before."""
-        with connections[self._consumer.using].cursor() as sql:
-            sql.execute(_KNOWN, {"ids": [message.id for message in messages], "consumer": self._consumer.name})
+        with connections[self._using].cursor() as sql:
+            sql.execute(_KNOWN, {"ids": [message.id for message in messages], "consumer": self._consumer})
             return {event_id for (event_id,) in sql.fetchall()}
+
+    def waiting(self, aggregate: Aggregate) -> QuerySet[ParkedMessage]:
+        rows = ParkedMessage.objects.using(self._using).filter(consumer=self._consumer, state="waiting")
+        return rows.filter(aggregate_type=aggregate[0], aggregate_id=aggregate[1]).order_by("sequence", "pk")
 
     def finish(self, message: Message, outcome: ProcessedEvent.Outcome, *, advance: bool = True) -> None:
         """Remember the message as processed, and take it out of the parked ones if it was there."""
@@ -111,12 +122,12 @@ class Ledger:
 
     def park(self, row: ParkedMessage) -> None:
         if row.pk:
-            row.save(update_fields=["state", "out_of_turn", "attempts", "retry_at", "error_type", "error", "traceback"])
+            row.save(update_fields=_CHANGING)
         else:
             self._new_rows.append(row)
 
     def save(self) -> None:
-        name, using = self._consumer.name, self._consumer.using
+        name, using = self._consumer, self._using
         ParkedMessage.objects.using(using).bulk_create(self._new_rows)
         if self._finished_rows:
             ParkedMessage.objects.using(using).filter(pk__in=self._finished_rows).delete()

@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, NamedTuple, Self
 
 import msgspec
@@ -72,7 +72,8 @@ class Message:
         aggregate_type = record.topic.removeprefix(options().topic_prefix)
         try:
             envelope = _envelope(record)
-        except (ValueError, msgspec.ValidationError) as error:
+            time = envelope.ce_time and envelope.ce_time.astimezone(UTC)  # PostgreSQL refuses some offsets.
+        except (ValueError, OverflowError, msgspec.ValidationError) as error:
             checksum = zlib.crc32(msgspec.msgpack.encode(record))  # A recreated topic uses its offsets again.
             made_up_id = f"{record.topic}:{record.partition}:{record.offset}:{checksum:x}"
             return cls(record, (aggregate_type, ""), made_up_id, problem=f"Unreadable key or headers: {error}")
@@ -83,7 +84,7 @@ class Message:
             id=event_id,
             type=envelope.ce_type,
             sequence=int(envelope.ce_sequence) if envelope.ce_sequence else None,
-            time=envelope.ce_time,
+            time=time,
             content_type=envelope.content_type,
             cause=Cause(event_id, envelope.ce_correlationid or event_id, int(envelope.ce_hops), envelope.traceparent),
         )

@@ -12,7 +12,7 @@ from outbox.errors import Unavailable
 from outbox.inbox import batches, offsets
 from outbox.inbox.messages import Record
 from outbox.inbox.offsets import Positions
-from outbox.workers import Pulse
+from outbox.workers import pulse
 
 POLL_MS = 500
 LOG_CHECK_INTERVAL = 5.0
@@ -30,7 +30,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._positions: Positions = {}
         self._mirrored: Positions = {}
         self._next_log_check = self._next_mirror = self._next_retry = 0.0
-        self._pulse = Pulse(f"consumer {consumer.name}", consumer.using)
+        self._pulse = pulse(consumer.name, consumer.using)
 
     def run_once(self) -> None:
         """Handle the retries that are due, then one batch from Kafka."""
@@ -41,6 +41,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 records = self._poll(kafka, timeout_ms=0 if busy else POLL_MS)
             if records:
                 batches.consume(self._consumer, records, self._positions)
+                self._pulse.events += len(records)
             self._mirror(kafka)
             self._pulse.beat()
         except offsets.Fenced:

@@ -4,11 +4,12 @@ from collections import defaultdict, deque
 
 from outbox.conf import options
 from outbox.errors import Unavailable
+from outbox.models import Heartbeat
 from outbox.relay import queries
 from outbox.relay.publisher import Publisher, Refused
 from outbox.relay.queries import Outgoing
 from outbox.transactions import watched_transaction
-from outbox.workers import Pulse
+from outbox.workers import pulse
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ class Relay:
     def __init__(self, using: str) -> None:
         self.using = using
         self._publisher = Publisher()
-        self._pulse = Pulse("relay", using)
+        self._pulse = pulse(Heartbeat.RELAY, using)
         self._next_requeue = 0.0
 
     def run_once(self) -> int:
@@ -67,4 +68,6 @@ class Relay:
             waiting = [line for line in waiting if line]
         if sent:
             queries.mark_sent(self.using, sent)
+        self._pulse.events += len(sent)
+        self._pulse.failures += refused
         return len(sent) + refused, outage

@@ -1,3 +1,5 @@
+import math
+import time
 from contextlib import suppress
 
 from kafka import KafkaProducer, errors
@@ -51,9 +53,12 @@ class Publisher:
 
     def close(self) -> None:
         producer, self._producer, self._topics = self._producer, None, set()
-        if producer is not None:
-            with suppress(errors.KafkaTimeoutError):
-                producer.close(timeout=1)
+        # While records are outstanding, close() raises and leaves its thread running. They expire by the send timeout.
+        for _ in range(math.ceil(options().send_timeout) + 1):
+            with suppress(errors.KafkaError):
+                if producer is not None:
+                    producer.close(timeout=1)
+                return
 
     def _send(self, events: list[Outgoing]) -> list[Outcome]:
         producer = self._producer = self._producer or _connect()
@@ -66,9 +71,13 @@ class Publisher:
                 )
             except _REFUSALS as refusal:
                 results.append(Refused(str(refusal)))
-        # flush() also returns when sends have failed, so only a record's own acknowledgement counts.
-        with suppress(errors.KafkaTimeoutError):
-            producer.flush(options().send_timeout)
+        # flush() also returns when sends have failed, and raises when it has only split a batch that was too large.
+        # So nothing counts but a record's own acknowledgement.
+        deadline = time.monotonic() + options().send_timeout
+        for result in results:
+            while not (isinstance(result, Refused) or result.is_done) and (left := deadline - time.monotonic()) > 0:
+                with suppress(errors.KafkaTimeoutError, errors.UnknownError):
+                    producer.flush(left)
         return [result if isinstance(result, Refused) else _outcome(result) for result in results]
 
     def _prepare(self, producer: KafkaProducer, topics: set[str]) -> dict[str, Refused]:

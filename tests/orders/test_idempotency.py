@@ -2,14 +2,16 @@ import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import timedelta
 from threading import Event
 
 import httpx
 import pytest
 from django.db import Error, connections, transaction
+from django.utils import timezone
 
-from orders import idempotency
-from orders.models import Order
+from orders import idempotency, tasks
+from orders.models import IdempotencyKey, Order
 from tests.api.server import web_server
 from tests.orders.shop import DATABASES, answer, basket, history, refusal, stock
 from tests.support.processes import at_once
@@ -33,6 +35,15 @@ def test_a_repeat_gets_the_first_answer_whatever_has_happened_since(customer):
     assert (repeat.status_code, repeat.text, repeat["Location"]) == (201, first.text, first["Location"])
     assert (first.get("Idempotent-Replayed"), repeat["Idempotent-Replayed"]) == (None, "true")
     assert history() == ["OrderCreated", "OrderCancelled"]
+
+
+def test_a_key_outlasts_a_day_and_is_then_forgotten_without_its_order(customer):
+    first = post(customer).json()["id"]
+    for days, replayed in [(2, True), (4, False)]:
+        IdempotencyKey.objects.update(created_at=timezone.now() - timedelta(days=days))
+        tasks.forget_keys()
+        assert (post(customer).json()["id"] == first) is replayed
+    assert Order.objects.count() == 2
 
 
 def test_layout_and_quotes_make_no_difference(customer):

@@ -6,30 +6,15 @@ from django.db import OperationalError
 
 from outbox.errors import Unavailable
 from outbox.inbox import batches, offsets
-from outbox.models import Offset, ParkedMessage, ProcessedEvent
+from outbox.models import Offset, ProcessedEvent
 from outbox.testing import published
 from tests.outbox import tally
 from tests.outbox.tally import DB, Noted, effects, expected, plant, record, sql, total
+from tests.outbox.views import parked, read_until, records, stored_offset
 from tests.support import kafka
 from tests.support.processes import at_once
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
-
-
-def records(names, length, first=1):
-    return [record(f"n{name}", number) for number in range(first, length + 1) for name in range(names)]
-
-
-def read_until(reader, condition):
-    return eventually(lambda: reader.run_once() or condition(), interval=0)
-
-
-def parked():
-    return ParkedMessage.objects.using(DB).order_by("pk")
-
-
-def stored_offset():
-    return sum(Offset.objects.using(DB).values_list("next_offset", flat=True))
 
 
 def group_offset(settings):

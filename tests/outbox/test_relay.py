@@ -1,6 +1,5 @@
 import re
 import threading
-from collections import defaultdict
 from contextlib import closing
 
 import pytest
@@ -13,29 +12,10 @@ from outbox import publish
 from outbox.models import OutboxEvent
 from outbox.relay.core import Relay
 from tests.outbox.tally import DB, Counted, expected, stream, write
+from tests.outbox.views import drain, first_deliveries, numbers_in, unsent
 from tests.support import kafka
 from tests.support.processes import at_once, spawn
 from tests.support.waiting import eventually
-
-
-def drain(relay):
-    return sum(iter(relay.run_once, 0))
-
-
-def unsent():
-    return OutboxEvent.objects.using(DB).exclude(status="PROCESSED").count()
-
-
-def numbers_in(topic):
-    """For each key, the sequence numbers in Kafka, in the order of the log."""
-    numbers = defaultdict(list)
-    for record in kafka.read_all(topic):
-        numbers[record.key.decode()].append(int(dict(record.headers)["ce_sequence"]))
-    return numbers
-
-
-def first_deliveries(topic):
-    return {key: list(dict.fromkeys(numbers)) for key, numbers in numbers_in(topic).items()}
 
 
 @pytest.mark.kafka

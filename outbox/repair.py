@@ -1,0 +1,93 @@
+"""What an operator can do about events and messages that will not move by themselves."""
+
+from collections.abc import Iterator
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from outbox import wakeups
+from outbox.conf import databases
+from outbox.inbox.ledger import Ledger
+from outbox.inbox.messages import Message
+from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent, Progress
+from outbox.transactions import watched_transaction
+
+State = ParkedMessage.State
+Status = OutboxEvent.Status
+
+BATCH_SIZE = 200
+
+
+def retry(messages: QuerySet[ParkedMessage]) -> list[ParkedMessage]:
+    """Give each dead letter one more attempt, and bring forward any retry that is already scheduled."""
+    retried = []
+    for ledger, rows in _locked(messages.exclude(state=State.WAITING)):
+        for row in rows:
+            row.state, row.retry_at = State.SCHEDULED, timezone.now()
+            ledger.park(row)
+        retried += rows
+    return retried
+
+
+def discard(messages: QuerySet[ParkedMessage]) -> list[ParkedMessage]:
+    """Give up on dead letters for good, so that their aggregates go on. A copy that arrives later is dropped."""
+    discarded = []
+    for ledger, rows in _locked(messages.filter(state=State.DEAD)):
+        for row in rows:
+            ledger.finish(Message.unpark(row), ProcessedEvent.Outcome.DISCARDED, advance=not row.out_of_turn)
+        discarded += rows
+    return discarded
+
+
+def skip_gaps(messages: QuerySet[ParkedMessage]) -> list[ParkedMessage]:
+    """Stop waiting for the missing events that these messages are behind. Should they still come, they are dropped."""
+    freed = []
+    for ledger, rows in _locked(messages.filter(state=State.WAITING)):
+        for aggregate in {(row.aggregate_type, row.aggregate_id) for row in rows}:
+            if not ledger.lines[aggregate].blockers:
+                first = ledger.waiting(aggregate)[0]
+                ledger.lines[aggregate].skip_to(Message.unpark(first))
+                freed.append(first)
+    return freed
+
+
+def missing_events(message: ParkedMessage) -> Iterator[QuerySet[OutboxEvent]]:
+    """For each outbox that this process can reach, the events that a waiting message's consumer has yet to apply."""
+    key = message.consumer, message.aggregate_type, message.aggregate_id
+    applied = Progress.objects.using(message._state.db).get(pk=key).sequence
+    for alias in databases():
+        yield OutboxEvent.objects.using(alias).filter(
+            aggregate_type=message.aggregate_type,
+            aggregate_id=message.aggregate_id,
+            sequence__gt=applied,
+            sequence__lt=message.sequence or 0,
+        )
+
+
+def republish(events: QuerySet[OutboxEvent]) -> int:
+    """Send events to Kafka again. A consumer that already has one drops it."""
+    sent, count, last = events.filter(status=Status.PROCESSED).order_by("position"), 0, 0
+    while positions := list(sent.filter(position__gt=last).values_list("position", flat=True)[: BATCH_SIZE * 10]):
+        count += sent.filter(position__in=positions).update(status=Status.PENDING)
+        wakeups.send_on_commit(events.db)
+        last = positions[-1]
+    return count
+
+
+def resend_refused(events: QuerySet[OutboxEvent], *, as_placeholder: bool = False) -> int:
+    """Offer refused events to the broker again. A placeholder drops the content, and leaves consumers no gap."""
+    return events.filter(status=Status.REFUSED).update(status=Status.PENDING, retry_at=None, discarded=as_placeholder)
+
+
+def _locked(messages: QuerySet[ParkedMessage]) -> Iterator[tuple[Ledger, list[ParkedMessage]]]:
+    """Batches of the messages, each read under its aggregates' locks and committed when the caller asks for more."""
+    messages = messages.order_by("pk")
+    for name in set(messages.values_list("consumer", flat=True)):
+        last = 0
+        keys = messages.filter(consumer=name).values_list("pk", "aggregate_type", "aggregate_id")
+        while batch := list(keys.filter(pk__gt=last)[:BATCH_SIZE]):
+            last = batch[-1][0]
+            with watched_transaction(messages.db):
+                ledger = Ledger(name, messages.db, [(kind, key) for _, kind, key in batch])
+                yield ledger, list(messages.filter(pk__in=[pk for pk, _, _ in batch]).defer(None))
+                ledger.save()

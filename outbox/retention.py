@@ -1,0 +1,36 @@
+"""Deletes what is no longer needed. Counters and each consumer's progress are kept for ever."""
+
+import time
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from outbox.conf import options
+from outbox.models import Heartbeat, OutboxEvent, ProcessedEvent
+
+BATCH_SIZE = 2000
+BUDGET = 15.0  # Seconds for one table. The next run carries on.
+
+
+def clean_up(using: str) -> dict[str, int]:
+    """Return how many rows of each kind were deleted. An unsent event is never deleted, however old."""
+    now, chosen = timezone.now(), options()
+    sent = OutboxEvent.objects.using(using).filter(status=OutboxEvent.Status.PROCESSED)
+    processed = ProcessedEvent.objects.using(using)
+    return {
+        "sent events": delete_in_batches(sent.filter(sent_at__lt=now - chosen.keep_sent).order_by("sent_at")),
+        "processed ids": delete_in_batches(
+            processed.filter(handled_at__lt=now - chosen.keep_processed).order_by("handled_at")
+        ),
+        "heartbeats": delete_in_batches(Heartbeat.objects.using(using).filter(at__lt=now - chosen.keep_sent)),
+    }
+
+
+def delete_in_batches(rows: QuerySet[Any]) -> int:
+    """Delete in short transactions, since one long one would hold back vacuum and slow the relay."""
+    total, deadline = 0, time.monotonic() + BUDGET
+    # The outer filter is checked again under the row's lock, which spares a row that was republished meanwhile.
+    while time.monotonic() < deadline and (deleted := rows.filter(pk__in=rows.values("pk")[:BATCH_SIZE]).delete()[0]):
+        total += deleted
+    return total

@@ -1,0 +1,68 @@
+"""The state of an outbox and of a consumer, for consoles and metrics. Cheap however long the history."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Count, Max, Min
+from django.utils import timezone
+
+from outbox.consumers import Consumer
+from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage
+from outbox.relay.queries import oldest_sendable_age
+
+MAX_COUNT = 100_000  # A longer backlog is reported as this; its age tells how bad it is.
+
+
+@dataclass(frozen=True)
+class OutboxStatus:
+    database: str
+    pending: int
+    oldest_pending: timedelta  # Of the events that a relay could send, so not those behind a refused one.
+    refused: int
+    relay_seen_at: datetime | None
+
+
+@dataclass(frozen=True)
+class ConsumerStatus:
+    name: str
+    database: str
+    scheduled: int
+    waiting: int
+    dead: int
+    behind_gaps: int  # Some of those that are waiting.
+    oldest_gap: timedelta
+    missed_ranges: int
+    seen_at: datetime | None
+
+
+def of_outbox(using: str) -> OutboxStatus:
+    events = OutboxEvent.objects.using(using)
+    return OutboxStatus(
+        database=using,
+        pending=events.filter(status=OutboxEvent.Status.PENDING).order_by("shard")[:MAX_COUNT].count(),
+        oldest_pending=oldest_sendable_age(using),
+        refused=events.filter(status=OutboxEvent.Status.REFUSED).count(),
+        relay_seen_at=_seen_at(Heartbeat.RELAY, using),
+    )
+
+
+def of_consumer(consumer: Consumer) -> ConsumerStatus:
+    parked = ParkedMessage.objects.using(consumer.using).filter(consumer=consumer.name)
+    counts = dict(parked.values_list("state").annotate(Count("pk")))
+    gaps = parked.behind_gaps().aggregate(count=Count("pk"), since=Min("parked_at"))
+    return ConsumerStatus(
+        name=consumer.name,
+        database=consumer.using,
+        scheduled=counts.get(ParkedMessage.State.SCHEDULED, 0),
+        waiting=counts.get(ParkedMessage.State.WAITING, 0),
+        dead=counts.get(ParkedMessage.State.DEAD, 0),
+        behind_gaps=gaps["count"],
+        oldest_gap=timezone.now() - gaps["since"] if gaps["since"] else timedelta(0),
+        missed_ranges=MissedRange.objects.using(consumer.using).filter(consumer=consumer.name).count(),
+        seen_at=_seen_at(consumer.name, consumer.using),
+    )
+
+
+def _seen_at(worker: str, using: str) -> datetime | None:
+    at: datetime | None = Heartbeat.objects.using(using).filter(worker=worker).aggregate(at=Max("at"))["at"]
+    return at

@@ -1,0 +1,102 @@
+"""Kafka's log is not what the stored offset remembers."""
+
+from contextlib import closing
+
+import pytest
+from kafka import TopicPartition
+
+from outbox import repair
+from outbox.inbox import reader as reader_module
+from outbox.inbox.reader import Reader
+from outbox.models import MissedRange, Offset, OutboxEvent
+from tests.outbox import tally
+from tests.outbox.tally import DB, effects, expected, record, stream, total, write
+from tests.outbox.views import drain, parked, read_until, records, stored_offset
+from tests.support import kafka
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.kafka
+
+
+@pytest.fixture(autouse=True)
+def _notice_changes_quickly(configure, monkeypatch):
+    configure(CLIENT_OPTIONS={"metadata_max_age_ms": 300})
+    monkeypatch.setattr(reader_module, "LOG_CHECK_INTERVAL", 0.3)
+
+
+@pytest.mark.parametrize("new_length", [4, 30], ids=["offset past the end", "offset looks valid"])
+@pytest.mark.parametrize("restarted", [False, True], ids=["while running", "while stopped"])
+def test_a_recreated_topic_is_read_again_from_its_start(reader, topic, new_length, restarted):
+    kafka.produce(records(names=10, length=1))
+    read_until(reader, lambda: total() == 10)
+    if restarted:
+        reader.close()
+
+    with kafka.admin() as admin:
+        admin.delete_topics([topic])
+        eventually(lambda: topic not in admin.list_topics())
+    kafka.produce([record("n0", 1), *(record(f"new{name}", 1) for name in range(new_length))])
+    read_until(reader, lambda: total() >= 10 + new_length and stored_offset() == new_length + 1)
+
+    assert effects() == expected(10, 1) | {f"new{name}": [1] for name in range(new_length)}
+
+
+def test_an_offset_past_the_end_of_the_same_log_is_read_again(reader, topic):
+    kafka.produce(records(names=3, length=1))
+    Offset.objects.using(DB).create(consumer="tally", topic=topic, partition=0, next_offset=50)
+
+    read_until(reader, lambda: total() == 3)
+
+    assert stored_offset() == 3
+
+
+def test_deleted_records_are_reported_and_recovered_from_the_outbox(reader, relay, topic):
+    write(*stream(names=2, length=1))
+    drain(relay)
+    read_until(reader, lambda: total() == 2)
+    reader.close()
+    write(*stream(names=2, length=4)[2:])
+    drain(relay)
+    with kafka.admin() as admin:
+        admin.delete_records({TopicPartition(topic, 0): 6})
+
+    read_until(reader, lambda: stored_offset() == 8)
+
+    assert list(MissedRange.objects.using(DB).values_list("first_offset", "last_offset")) == [(2, 5)]
+    assert parked().behind_gaps().count() == 2
+    assert sum(repair.republish(events) for events in repair.missing_events(parked()[0]) if events.db == DB) == 2
+    assert repair.republish(OutboxEvent.objects.using(DB)) == 6
+    drain(relay)
+    read_until(reader, lambda: stored_offset() == 16 and not parked().exists())
+    assert effects() == expected(2, 4)
+
+
+@pytest.mark.parametrize("start", ["first", "latest"])
+def test_added_partitions_are_read_from_their_start_and_a_moved_aggregate_stays_in_order(topic, start):
+    with closing(Reader(tally.make_consumer("tally", start=start))) as reader:
+        read_until(reader, Offset.objects.using(DB).exists)
+        kafka.produce([record("a", 1)])
+        read_until(reader, total)
+
+        with kafka.admin() as admin:
+            admin.create_partitions({topic: 2})
+            eventually(lambda: len(admin.describe_topics([topic])[0]["partitions"]) == 2)
+        kafka.produce([record("a", 3, partition=1), record("b", 1, partition=1)])
+        read_until(reader, lambda: "b" in effects())
+        kafka.produce([record("a", 2)])  # Still in flight to the aggregate's old partition.
+        read_until(reader, lambda: total() == 4)
+
+    assert effects() == {"a": [1, 2, 3], "b": [1]}
+
+
+def test_a_consumer_that_starts_at_the_latest_skips_the_past_only_once(topic):
+    consumer = tally.make_consumer("tally", start="latest")
+    kafka.produce([record("a", 1)])
+    with closing(Reader(consumer)) as reader:
+        read_until(reader, Offset.objects.using(DB).exists)
+
+    kafka.produce([record("a", 2)])
+    with closing(Reader(consumer)) as reader:
+        read_until(reader, total)
+
+    assert effects() == {"a": [2]}

@@ -1,0 +1,48 @@
+import pytest
+from kafka.admin import ConfigResource
+
+from outbox import repair
+from outbox.models import OutboxEvent
+from outbox.relay.queries import oldest_sendable_age
+from tests.outbox.tally import DB, Counted, effects, stream, total, write
+from tests.outbox.views import drain, numbers_in, read_until
+from tests.support import kafka
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.kafka
+
+NEIGHBOURS = {f"n{name}": [1, 2, 3] for name in range(30)}
+
+
+@pytest.fixture
+def refused(relay, topic):
+    """The broker has refused the second of three events for the last time."""
+    with kafka.admin() as admin:
+        admin.create_topics({topic: {"num_partitions": 1, "configs": {"max.message.bytes": "5000"}}})
+    write(Counted("big", 1), Counted("big", 2, "x" * 6000), Counted("big", 3), *stream(names=30, length=3))
+    rows = OutboxEvent.objects.using(DB).filter(status="REFUSED")
+    eventually(lambda: not drain(relay) and rows.filter(retry_at=None).exists())
+    return rows
+
+
+def test_a_refused_record_holds_up_only_its_aggregate_and_a_retry_restores_the_order(relay, topic, refused):
+    row = refused.get()
+    assert (row.sequence, row.attempts) == (2, 3)
+    assert "MessageSizeTooLarge" in row.error
+    assert numbers_in(topic) == NEIGHBOURS | {"big": [1]}
+    assert not oldest_sendable_age(DB)
+
+    with kafka.admin() as admin:
+        admin.alter_configs([ConfigResource("TOPIC", topic, {"max.message.bytes": "50000"})])
+    eventually(lambda: repair.resend_refused(refused) and drain(relay) and not refused.exists())
+
+    assert numbers_in(topic) == NEIGHBOURS | {"big": [1, 2, 3]}
+
+
+def test_a_discarded_event_leaves_consumers_no_gap(relay, reader, refused):
+    repair.resend_refused(refused, as_placeholder=True)
+    drain(relay)
+
+    read_until(reader, lambda: total() == 92)
+
+    assert effects()["big"] == [1, 3]

@@ -1,0 +1,120 @@
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db import transaction
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from outbox import Consumer, Event, repair, status
+from outbox.inbox import batches
+from outbox.models import ProcessedEvent
+from tests.outbox import tally
+from tests.outbox.tally import DB, EPOCH, Noted, effects, expected, record
+from tests.outbox.views import parked, records
+
+LATER = (EPOCH + timedelta(days=1)).isoformat()
+
+
+@dataclass(frozen=True)
+class Measured(Event, aggregate="gauge", key="name", snapshot=True):
+    name: str
+    number: int
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(data=st.data())
+def test_any_shuffling_and_duplication_has_the_effects_of_the_clean_stream(consumer, feed, data):
+    clean = [r for r in records(names=3, length=5) if r != record("n0", 2)] + [record("n0", 2, event=Noted("n0"))]
+    repeats = data.draw(st.lists(st.sampled_from(clean), max_size=15))
+    stream = data.draw(st.permutations(clean + repeats))
+    size = data.draw(st.integers(1, 20))
+
+    with transaction.atomic(using=DB):
+        for start in range(0, len(stream), size):
+            feed(consumer, *stream[start : start + size])
+
+        assert effects() == expected(3, 5) | {"n0": [1, 3, 4, 5]}
+        assert not parked().exists()
+        transaction.set_rollback(True, using=DB)
+
+
+def test_a_gap_is_held_and_visible_until_it_is_filled(consumer, feed):
+    tally.plant("permanent", "failing", 1)
+    feed(consumer, record("a", 1), record("a", 3), record("a", 4), record("failing", 1), record("failing", 2))
+
+    assert effects() == {"a": [1]}
+    assert (status.of_consumer(consumer).waiting, status.of_consumer(consumer).behind_gaps) == (3, 2)
+
+    feed(consumer, record("a", 2))
+    assert effects() == {"a": [1, 2, 3, 4]}
+    assert status.of_consumer(consumer).behind_gaps == 0
+
+
+def test_an_operator_can_skip_a_gap_that_nothing_can_fill(consumer, feed):
+    feed(consumer, record("a", 1), record("a", 4), record("a", 5), record("a", 7))
+
+    assert [row.sequence for row in repair.skip_gaps(parked())] == [4]
+    feed(consumer, record("a", 2))
+
+    assert effects() == {"a": [1, 4, 5]}
+    assert [row.sequence for row in parked()] == [7]
+
+
+def test_a_repeat_is_dropped_even_after_its_id_has_been_purged(consumer, feed):
+    feed(consumer, record("a", 1), record("a", 2))
+    ProcessedEvent.objects.using(DB).all().delete()
+
+    feed(consumer, record("a", 2), record("a", 1))
+
+    assert effects() == {"a": [1, 2]}
+    assert not parked().exists()
+
+
+def test_new_events_under_old_numbers_are_dead_letters_that_an_operator_can_apply(consumer, feed):
+    feed(consumer, record("a", 1), record("a", 2), record("a", 3))
+
+    feed(consumer, *(record("a", number, ce_id=f"restored-{number}", ce_time=LATER) for number in (2, 3, 4)))
+
+    assert effects() == {"a": [1, 2, 3]}
+    assert [(row.state, "restored from a backup" in row.error) for row in parked()] == [
+        ("dead", True),
+        ("dead", True),
+        ("waiting", False),
+    ]
+    repair.retry(parked())
+    batches.retry_due(consumer)
+    assert effects() == {"a": [1, 2, 3, 2, 3, 4]}
+
+
+def test_a_consumer_that_joins_late_starts_each_aggregate_at_the_first_number_it_sees(feed):
+    consumer = tally.make_consumer("tally", start="earliest")
+
+    feed(consumer, record("a", 7), record("a", 9), record("a", 6), record("a", 8))
+
+    assert effects() == {"a": [7, 8, 9]}
+    assert not parked().exists()
+
+
+def test_the_newest_snapshot_wins_and_waits_for_nothing(feed):
+    consumer = Consumer("gauges", using=DB)
+    consumer.on(Measured)(tally.count)
+    tally.plant("permanent", "a", 6)
+
+    feed(consumer, *(record("a", number, event=Measured("a", number)) for number in (5, 3, 6, 9)))
+    tally.mend()
+    repair.retry(parked())
+    batches.retry_due(consumer)
+
+    assert effects() == {"a": [5, 9]}
+    assert not parked().exists()
+
+
+def test_messages_without_numbers_keep_the_order_of_their_arrival(consumer, feed):
+    tally.plant("permanent", "a", 5)
+    feed(consumer, record("a", 5, ce_sequence=None), record("a", 9, ce_sequence=None))
+    tally.mend()
+    repair.retry(parked())
+
+    feed(consumer, record("a", 1, ce_sequence=None))
+
+    assert effects() == {"a": [5, 9, 1]}
