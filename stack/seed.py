@@ -19,8 +19,8 @@ def create_users() -> None:
         Token.objects.get_or_create(user=user, key=token)
         return user
 
-    create("alice", os.environ["CUSTOMER_TOKEN"])
-    create("bob", os.environ["OTHER_CUSTOMER_TOKEN"])
+    create("customer", os.environ["CUSTOMER_TOKEN"])
+    create("other-customer", os.environ["OTHER_CUSTOMER_TOKEN"])
     admin = create(os.environ["ADMIN_USERNAME"], os.environ["STAFF_TOKEN"], admin=True)
     # Setting even the same password again would sign the admin out.
     if not admin.check_password(os.environ["ADMIN_PASSWORD"]):
