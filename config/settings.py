@@ -74,13 +74,14 @@ SERVESTATIC_USE_FINDERS = True  # Serves files from the apps themselves, so ther
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {"json": {"()": "config.logs.Formatter"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "json"}},
     "root": {"handlers": ["console"], "level": env.str("LOG_LEVEL", "INFO")},
     "loggers": {
-        # These two log every attempt to reconnect. Our own loops report an outage once, with its cause.
+        # These log every attempt to reconnect. Our own loops report an outage once, with its cause.
         "kafka": {"level": "CRITICAL"},
         "psycopg.pool": {"level": "ERROR"},
+        "opentelemetry.exporter": {"level": "ERROR"},
         # These log every tick or call.
         "celery.app.trace": {"level": "WARNING"},
         "celery.beat": {"level": "WARNING"},
@@ -97,6 +98,7 @@ def database(variable: str) -> dict[str, Any]:
         return {"ENGINE": "django.db.backends.dummy"}  # A service's workers are given its database alone.
     config: dict[str, Any] = env.db_url(variable)
     config["CONN_HEALTH_CHECKS"] = True
+    config["DISABLE_SERVER_SIDE_CURSORS"] = True  # Behind PgBouncer, the next fetch may reach another connection.
     config["OPTIONS"] = {
         "connect_timeout": 5,
         "pool": {
