@@ -9,7 +9,7 @@ from django.utils import timezone
 from outbox import broker, codecs, events
 from outbox.consumers import Consumer
 from outbox.events import Event
-from outbox.inbox.delivery import Delivery, HandlerFailed
+from outbox.inbox.delivery import Delivery
 from outbox.inbox.messages import Headers, Message, Record
 from outbox.models import OutboxEvent, Progress
 
@@ -34,13 +34,12 @@ def deliver(consumer: Consumer, *events: Event) -> None:
         aggregate = event._meta.aggregate, str(getattr(event, event._meta.key))
         progress = Progress.objects.using(consumer.using).filter(pk=(consumer.name, *aggregate)).first()
         message = Message.read(_record(event, aggregate[1], sequence=progress.sequence + 1 if progress else 1))
-        try:
-            with transaction.atomic(using=consumer.using):
-                delivery = Delivery(consumer, [aggregate], guarded=False)
-                delivery.receive([message])
-                delivery.ledger.save()
-        except HandlerFailed as failed:
-            raise failed.error from None
+        with transaction.atomic(using=consumer.using):
+            delivery = Delivery(consumer, [aggregate], guarded=True)
+            delivery.receive([message])
+            for _, error in delivery.failures:
+                raise error
+            delivery.save()
 
 
 def _record(event: Event, key: str, sequence: int) -> Record:

@@ -6,7 +6,7 @@ from django.utils import timezone
 from outbox.consumers import Consumer
 from outbox.errors import is_conflict, is_outage
 from outbox.inbox import offsets
-from outbox.inbox.delivery import Delivery, HandlerFailed
+from outbox.inbox.delivery import Delivery
 from outbox.inbox.messages import Aggregate, Message, Record
 from outbox.inbox.offsets import Positions
 from outbox.models import ParkedMessage
@@ -24,8 +24,7 @@ def consume(consumer: Consumer, records: list[Record], positions: Positions) -> 
         except Exception as error:
             if is_outage(error) or is_conflict(error) or isinstance(error, offsets.Fenced):
                 raise
-            failed = error if isinstance(error, HandlerFailed) else None
-            _commit(consumer, messages, positions, guarded=True, failed=failed)
+            _commit(consumer, messages, positions, guarded=True)  # To find out which message is to blame.
     except Exception as error:
         if not is_conflict(error):
             raise
@@ -45,20 +44,13 @@ def _commit_alone(consumer: Consumer, message: Message, positions: Positions) ->
     return True
 
 
-def _commit(
-    consumer: Consumer,
-    messages: list[Message],
-    positions: Positions,
-    *,
-    guarded: bool,
-    failed: HandlerFailed | None = None,
-) -> None:
+def _commit(consumer: Consumer, messages: list[Message], positions: Positions, *, guarded: bool) -> None:
     ends = {(message.record.topic, message.record.partition): message.record.offset + 1 for message in messages}
     with watched_transaction(consumer.using):
         offsets.advance(consumer, positions, ends)
         delivery = Delivery(consumer, (message.aggregate for message in messages), guarded=guarded)
-        delivery.receive(messages, failed)
-        delivery.ledger.save()
+        delivery.receive(messages)
+        delivery.save()
     positions.update(ends)
 
 
@@ -79,15 +71,11 @@ def _retry(consumer: Consumer, aggregates: set[Aggregate]) -> bool:
             delivery = Delivery(consumer, aggregates, guarded=True)
             # Read again under the locks: another process may have made these attempts while this one waited.
             rows = _due(consumer).filter(aggregate_id__in=[key for _, key in aggregates]).order_by("sequence", "pk")
-            freed = set()
-            for message in map(Message.unpark, rows):
-                if message.aggregate in aggregates and delivery.offer(message):
-                    freed.add(message.aggregate)
-            for aggregate in sorted(freed):
-                for row in delivery.ledger.waiting(aggregate)[:RETRY_BATCH_SIZE]:
-                    if not delivery.offer(Message.unpark(row)):
-                        break
-            delivery.ledger.save()
+            delivery.offer(message for message in map(Message.unpark, rows) if message.aggregate in aggregates)
+            for aggregate, line in delivery.ledger.lines.items():
+                if line.moved and not line.blockers:
+                    delivery.offer(map(Message.unpark, delivery.ledger.waiting(aggregate)[:RETRY_BATCH_SIZE]))
+            delivery.save()
     except Exception as error:
         if not is_conflict(error):
             raise

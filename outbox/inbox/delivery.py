@@ -3,6 +3,7 @@ import re
 import traceback
 from collections.abc import Iterable
 from functools import partial
+from itertools import chain, islice
 
 from django.db import connections, transaction
 
@@ -22,7 +23,9 @@ logger = logging.getLogger(__name__)
 State = ParkedMessage.State
 Outcome = ProcessedEvent.Outcome
 
+GROUP_SIZE = 16
 MAX_ERROR_LENGTH = 10_000
+_REUSED = "This is a new event, but number {} is already used. Has its producer been restored from a backup?"
 _PARTICULARS = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|[0-9]+")  # Ids and numbers, in which errors of one kind differ.
 
 
@@ -34,9 +37,7 @@ class SequenceReused(PermanentError):
     pass
 
 
-class HandlerFailed(Exception):
-    """An unguarded delivery has to be rolled back."""
-
+class _HandlerFailed(Exception):
     def __init__(self, message: Message, error: Exception) -> None:
         super().__init__(message.id)
         self.message = message
@@ -46,70 +47,87 @@ class HandlerFailed(Exception):
 class Delivery:
     """Decides and records the fate of each message, inside one transaction that the caller opens.
 
-    A `guarded` delivery gives each handler a savepoint, so that a failure parks its message and spares the others.
-    That doubles the cost, so it is kept for when something has failed or is likely to.
+    A savepoint for each message would halve the speed, so a group of messages shares one. When a handler fails, those
+    before it in its group are run again. A `guarded` delivery does pay for one each, and so can also tell which
+    message has broken a deferred constraint.
     """
 
     def __init__(self, consumer: Consumer, aggregates: Iterable[Aggregate], *, guarded: bool) -> None:
         self.ledger = Ledger(consumer.name, consumer.using, aggregates)
+        self.failures: list[tuple[Message, Exception]] = []
         self._consumer = consumer
         self._guarded = guarded
         self._snapshot_types = consumer._snapshot_types()
 
-    def receive(self, messages: list[Message], failed: HandlerFailed | None = None) -> None:
-        """Take messages from Kafka. `failed` is an attempt that was already made, and is not made again."""
-        known = self.ledger.known(messages)
+    def receive(self, messages: list[Message]) -> None:
+        """Take messages from Kafka, and drop those that have been here before."""
+        known, new = self.ledger.known(messages), []
         for message in messages:
             if message.id not in known:
                 known.add(message.id)
                 message.row = None  # It may be left over from a transaction that was rolled back.
-                self.offer(message, failed.error if failed and failed.message is message else None)
+                new.append(message)
+        self.offer(new)
 
-    def offer(self, message: Message, failure: Exception | None = None) -> bool:
-        """Apply, drop or park one message, and return whether it is now done with."""
+    def offer(self, messages: Iterable[Message]) -> None:
+        """Apply, drop or park each message in turn."""
+        to_apply = filter(self._admit, messages)  # Lazily, since one message's fate decides the next one's.
+        while first := next(to_apply, None):
+            applied: list[Message] = []
+            try:
+                with transaction.atomic(using=self._consumer.using):
+                    for message in chain([first], islice(to_apply, 0 if self._guarded else GROUP_SIZE - 1)):
+                        self._attempt(message)
+                        self.ledger.finish(message, Outcome.APPLIED)
+                        applied.append(message)
+            except _HandlerFailed as failed:
+                for message in applied:
+                    self._call_handler(message)
+                self._fail(failed.message, failed.error)
+
+    def save(self) -> None:
+        self.ledger.save()
+        consumer = self._consumer
+        for message, _ in self.failures:
+            row = message.parked(consumer.name)
+            if row.state == State.DEAD and consumer.copy_dead_letters:
+                dead_letters.copy(message, row, using=consumer.using)
+            after_commit(partial(_report, consumer, message), using=consumer.using)
+
+    def _admit(self, message: Message) -> bool:
+        """Return whether the message's handler is to run now. If not, it has been dropped or parked."""
         line = self.ledger.lines[message.aggregate]
         line.blockers.discard(message.id)
         newest_wins = message.aggregate[0] in self._snapshot_types
         if message.problem:
-            return self._fail(message, UnreadableMessage(message.problem))
+            self._fail(message, UnreadableMessage(message.problem))
+            return False
+        its_turn = Turn.NOW
         if not (message.row and message.row.out_of_turn):
-            match turn(message, line, newest_wins=newest_wins, from_first=self._consumer.start == "first"):
-                case Turn.LATER:
-                    return self._hold(message)
-                case Turn.PAST:
-                    self.ledger.finish(message, Outcome.IGNORED, advance=False)
-                    return True
-                case Turn.REUSED:
-                    reason = (
-                        f"This is a new event, but number {message.sequence} is already used. "
-                        "Has its producer been restored from a backup?"
-                    )
-                    return self._fail(message, SequenceReused(reason))
-        if (message.aggregate[0], message.type) not in self._consumer._handlers:
-            # Among snapshots, its number would make a late one that the consumer does want look old.
-            self.ledger.finish(message, Outcome.IGNORED, advance=not newest_wins)
-            return True
-        if error := failure or self._attempt(message):
-            return self._fail(message, error)
-        self.ledger.finish(message, Outcome.APPLIED)
-        return True
+            its_turn = turn(message, line, newest_wins=newest_wins, from_first=self._consumer.start == "first")
+        match its_turn:
+            case Turn.NOW if (message.aggregate[0], message.type) in self._consumer._handlers:
+                return True
+            case Turn.NOW:
+                # Among snapshots, its number would make a late one that the consumer does want look old.
+                self.ledger.finish(message, Outcome.IGNORED, advance=not newest_wins)
+            case Turn.PAST:
+                self.ledger.finish(message, Outcome.IGNORED, advance=False)
+            case Turn.LATER:
+                self._hold(message)
+            case Turn.REUSED:
+                self._fail(message, SequenceReused(_REUSED.format(message.sequence)))
+        return False
 
-    def _attempt(self, message: Message) -> Exception | None:
-        using = self._consumer.using
+    def _attempt(self, message: Message) -> None:
         try:
+            self._call_handler(message)
             if self._guarded:
-                with transaction.atomic(using=using):
-                    self._call_handler(message)
-                    connections[using].check_constraints()  # A deferred one would fail the commit, and blame nobody.
-            else:
-                self._call_handler(message)
+                connections[self._consumer.using].check_constraints()
         except Exception as error:
             if is_outage(error) or is_conflict(error):
                 raise  # Not the message's fault, so not an attempt.
-            if not self._guarded:
-                raise HandlerFailed(message, error) from error
-            return error
-        return None
+            raise _HandlerFailed(message, error) from error
 
     def _call_handler(self, message: Message) -> None:
         kind, handler = self._consumer._handlers[message.aggregate[0], message.type]
@@ -118,13 +136,13 @@ class Delivery:
         # A handler that swallowed a database error has doomed the transaction, and Django would roll back in silence.
         connections[self._consumer.using].validate_no_broken_transaction()
 
-    def _hold(self, message: Message) -> bool:
+    def _hold(self, message: Message) -> None:
         row = message.parked(self._consumer.name)
-        row.state, row.retry_at = State.WAITING, None
-        self.ledger.park(row)
-        return False
+        if row.state != State.WAITING:
+            row.state, row.retry_at = State.WAITING, None
+            self.ledger.park(row)
 
-    def _fail(self, message: Message, error: Exception) -> bool:
+    def _fail(self, message: Message, error: Exception) -> None:
         consumer, line = self._consumer, self.ledger.lines[message.aggregate]
         row = message.parked(consumer.name)
         row.attempts += 1
@@ -141,13 +159,11 @@ class Delivery:
         else:
             line.blockers.add(message.id)
         self.ledger.park(row)
-        if row.state == State.DEAD and consumer.copy_dead_letters:
-            dead_letters.copy(message, row, using=consumer.using)
-        after_commit(partial(_report, consumer, row), using=consumer.using)
-        return False
+        self.failures.append((message, error))
 
 
-def _report(consumer: Consumer, row: ParkedMessage) -> None:
+def _report(consumer: Consumer, message: Message) -> None:
+    row = message.parked(consumer.name)
     pulse(consumer.name, consumer.using).failures += 1
     level, fate = (logging.ERROR, "is a dead letter") if row.state == State.DEAD else (logging.WARNING, "is parked")
     logger.log(level, "%s %s after attempt %d: %s", row, fate, row.attempts, row.error)

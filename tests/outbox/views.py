@@ -12,8 +12,8 @@ def records(names, length, first=1):
     return [record(f"n{name}", number) for number in range(first, length + 1) for name in range(names)]
 
 
-def read_until(reader, condition):
-    return eventually(lambda: reader.run_once() or condition(), interval=0)
+def read_until(reader, condition, timeout=30):
+    return eventually(lambda: reader.run_once() or condition(), timeout, interval=0)
 
 
 def parked():
