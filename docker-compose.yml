@@ -16,6 +16,8 @@ x-environment: &environment
   KAFKA_BOOTSTRAP_SERVERS: kafka:9092
   STRIPE_API_BASE: http://gateway:8000
   STRIPE_API_KEY: ${GATEWAY_KEY}
+  GRANIAN_LOG_CONFIG: config/granian-logs.json
+  OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
 
 x-users: &users
   ADMIN_USERNAME: admin
@@ -38,6 +40,12 @@ x-probe: &probe
   timeout: 10s
   retries: 12
   start_period: 30s
+
+x-worker-probe: &worker-probe
+  <<: *probe
+  interval: 10s
+  retries: 3
+  start_period: 60s
 
 x-http-probe: &http-probe
   <<: *probe
@@ -124,39 +132,49 @@ services:
     <<: *application
     ports:
       - 127.0.0.1:${ORDERBOX_PORT:-8000}:8000
-    healthcheck: *http-probe
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
 
   relay:
     <<: *application
     command: python manage.py run_relay
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, relay] }
 
   beat:
     <<: *application
-    command: celery -A config.celery beat
+    command: celery -A config.celery --quiet beat
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, beat] }
 
   worker:
     <<: *application
-    command: celery -A config.celery worker --without-gossip --without-mingle --without-heartbeat
+    command: celery -A config.celery --quiet worker --without-gossip --without-mingle --without-heartbeat
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, worker] }
 
   consumer-orders:
     <<: *application
     command: python manage.py run_consumer orders
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-orders] }
 
   consumer-payments:
     <<: *application
     command: python manage.py run_consumer payments
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-payments] }
 
   consumer-inventory:
     <<: *application
     command: python manage.py run_consumer inventory
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-inventory] }
 
   consumer-payments-cache:
     <<: *application
     command: python manage.py run_consumer payments-cache
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-payments-cache] }
 
   consumer-inventory-cache:
     <<: *application
     command: python manage.py run_consumer inventory-cache
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-inventory-cache] }
 
   sample-order:
     build: .

@@ -2,6 +2,8 @@ from importlib import import_module
 
 from django.apps import AppConfig
 
+from config import telemetry
+
 
 class ProjectConfig(AppConfig):
     name = "config"
@@ -9,3 +11,4 @@ class ProjectConfig(AppConfig):
     def ready(self) -> None:
         # Consumers and the web process send tasks too, and without this they would send them to Celery's default app.
         import_module("config.celery").app.set_default()
+        telemetry.start()

@@ -1,6 +1,9 @@
 import os
+from typing import Any
 
-from celery import Celery, signals
+from celery import Celery, bootsteps, signals
+
+from operations import celery_progress
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 
@@ -12,3 +15,28 @@ app.autodiscover_tasks()
 @signals.setup_logging.connect
 def leave_logging_to_django(**_: object) -> None:
     """With a receiver here, Celery sets up no logging of its own."""
+
+
+class WorkerProgress(bootsteps.StartStopStep):
+    """Its mark goes through the event loop and then the pool, so it ages if either is stuck, and not if beat is."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+    ticker: Any = None
+
+    def start(self, parent: Any) -> None:
+        def mark() -> None:
+            parent.pool.apply_async(celery_progress.record, ("worker",), callback=lambda _: None)
+
+        self.ticker = parent.timer.call_repeatedly(2, mark)
+
+    def stop(self, parent: Any) -> None:
+        if self.ticker:
+            self.ticker.cancel()
+
+
+app.steps["consumer"].add(WorkerProgress)
+
+
+@signals.beat_init.connect
+def record_beat_progress(**_: object) -> None:
+    signals.after_task_publish.connect(lambda **_: celery_progress.record("beat"), weak=False)

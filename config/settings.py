@@ -141,6 +141,7 @@ OUTBOX: dict[str, Any] = {
     "BOOTSTRAP_SERVERS": env.str("KAFKA_BOOTSTRAP_SERVERS", "localhost:9092"),
     "CLIENT_OPTIONS": {},
 }
+OUTBOX |= {key: env.str(f"OUTBOX_{key}") for key in ("MAX_ATTEMPTS", "FIRST_RETRY_DELAY") if f"OUTBOX_{key}" in env}
 if api_version := env.str("KAFKA_API_VERSION", ""):
     OUTBOX["CLIENT_OPTIONS"]["api_version"] = tuple(int(part) for part in api_version.split("."))
 

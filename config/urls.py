@@ -1,11 +1,16 @@
 from django.contrib import admin
-from django.urls import include, path
+from django.urls import include, path, re_path
+
+from config.api.health import Readiness
 
 admin.site.site_header = admin.site.site_title = "Orderbox"
 
 urlpatterns = [
+    path("admin/operations/", include("operations.urls")),
     path("admin/", admin.site.urls),
     path("", include("config.api.urls")),
+    re_path(r"^readyz/?$", Readiness.as_view()),
+    path("", include("operations.urls")),
     path("", include("orders.urls")),
     path("", include("inventory.urls")),
     path("", include("payments.urls")),

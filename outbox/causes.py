@@ -40,5 +40,9 @@ def current_cause() -> str:
 @contextmanager
 def caused_by(cause: str) -> Iterator[None]:
     """Publish as if still inside the handler in which `current_cause()` returned this text."""
-    with following(msgspec.json.decode(cause, type=Cause) if cause else None):
+    stored = msgspec.json.decode(cause, type=Cause) if cause else None
+    if stored == current.get():
+        yield  # Following it again would step out of the spans that have been opened since.
+        return
+    with following(stored), tracing.about({"event_id": stored.event_id} if stored else {}):
         yield

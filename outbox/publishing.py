@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from django.db import connections
+from opentelemetry.trace import SpanKind
 
 from outbox import causes, codecs, tracing, wakeups
 from outbox.conf import options
@@ -65,9 +66,10 @@ def publish(event: Event, *, using: str = "default") -> Published:
         "correlation_id": cause.correlation_id if cause else str(event_id),
         "causation_id": cause.event_id if cause else str(event_id),
         "hops": str(cause.hops + 1 if cause else 1),
-        "traceparent": tracing.traceparent(),
     }
-    with connections[using].cursor() as sql:
+    ids = {"event_id": str(event_id), "aggregate_type": aggregate_type, "aggregate_id": aggregate_id}
+    with tracing.span(f"publish {row['event_type']}", SpanKind.PRODUCER, ids), connections[using].cursor() as sql:
+        row["traceparent"] = tracing.traceparent()
         sql.execute(_INSERT, row)
         (sequence,) = sql.fetchone()
     wakeups.send_on_commit(using)

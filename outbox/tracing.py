@@ -1,27 +1,98 @@
-"""W3C trace context. Spans are recorded only if the project has set up an OpenTelemetry SDK."""
+"""Spans, and the ids that log lines share with them. Spans are recorded only if the project has set up an SDK."""
 
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import random
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 
-from opentelemetry import context
+from opentelemetry import context, trace
+from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+_HEADER = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+_tracer = trace.get_tracer("outbox")
 _propagator = TraceContextTextMapPropagator()
+_random = random.SystemRandom()
+
+# Without an SDK a trace is only this text, which is not even read unless something is published or logged.
+_inherited: ContextVar[str] = ContextVar("outbox_traceparent", default="")
+_ids: ContextVar[Mapping[str, str]] = ContextVar("outbox_ids")
+
+
+def is_on() -> bool:
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
 
 
 def traceparent() -> str:
     """The current span as a header, or the start of a new trace that nobody records."""
-    carrier: dict[str, str] = {}
-    _propagator.inject(carrier)
-    return carrier.get("traceparent") or f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-00"
+    return _current() or f"00-{(bits := _random.randbytes(24).hex())[:32]}-{bits[32:]}-00"
+
+
+def log_fields() -> dict[str, str]:
+    """The ids of the work at hand, for a log formatter."""
+    fields = dict(_ids.get({}))
+    if header := _current():
+        _, fields["trace_id"], fields["span_id"], _ = header.split("-")
+    return fields
 
 
 @contextmanager
 def continued(traceparent: str) -> Iterator[None]:
-    """Make the span that the header names the parent of any that start inside."""
-    token = context.attach(_propagator.extract({"traceparent": traceparent}, context.get_current()))
+    """Make the span that the header names the parent of any that start inside. A malformed header names none."""
+    inherited = _inherited.set(traceparent)
+    attached = is_on() and context.attach(_propagator.extract({"traceparent": traceparent}, context.get_current()))
     try:
         yield
     finally:
-        context.detach(token)
+        if attached:
+            context.detach(attached)
+        _inherited.reset(inherited)
+
+
+@contextmanager
+def about(ids: Mapping[str, str]) -> Iterator[None]:
+    """Put these ids on every log line and span inside."""
+    token = _ids.set({**_ids.get({}), **ids})
+    try:
+        yield
+    finally:
+        _ids.reset(token)
+
+
+def span(
+    name: str, kind: SpanKind = SpanKind.INTERNAL, ids: Mapping[str, str] | None = None, started: int | None = None
+) -> AbstractContextManager[trace.Span]:
+    """A span around a block. `started` dates it back, in nanoseconds since the epoch."""
+    return _recorded(name, kind, ids or {}, started) if is_on() else nullcontext(trace.INVALID_SPAN)
+
+
+def blame(span: trace.Span, error: Exception) -> None:
+    """Record the error's class and never its text, which may quote a customer's data or a password."""
+    span.set_status(StatusCode.ERROR)
+    span.set_attribute("error.type", type(error).__name__)
+
+
+@contextmanager
+def _recorded(name: str, kind: SpanKind, ids: Mapping[str, str], started: int | None) -> Iterator[trace.Span]:
+    with _tracer.start_as_current_span(
+        name,
+        kind=kind,
+        attributes={**_ids.get({}), **ids},
+        start_time=started,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as current:
+        try:
+            yield current
+        except Exception as error:
+            blame(current, error)
+            raise
+
+
+def _current() -> str:
+    if is_on() and (now := trace.get_current_span().get_span_context()).is_valid:
+        return f"00-{now.trace_id:032x}-{now.span_id:016x}-{now.trace_flags:02x}"
+    inherited = _inherited.get()
+    return inherited if _HEADER.fullmatch(inherited) else ""

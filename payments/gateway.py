@@ -9,7 +9,9 @@ from functools import cache
 import stripe
 from django.conf import settings
 from django.db import connections
+from opentelemetry.trace import SpanKind
 
+from outbox import tracing
 from payments.models import Payment
 
 CONNECT_TIMEOUT = 2
@@ -36,7 +38,7 @@ class TryAgain(Exception):
 
 def create(payment: Payment) -> Intent:
     """Make the intent unconfirmed: it can hold no money until its id is safely stored."""
-    with _calling() as client:
+    with _calling("create") as client:
         intent = client.v1.payment_intents.create(
             {
                 "amount": int(payment.amount * 100),
@@ -52,12 +54,12 @@ def create(payment: Payment) -> Intent:
 
 
 def retrieve(payment: Payment) -> Intent:
-    with _calling(can_decline=False) as client:
+    with _calling("retrieve", can_decline=False) as client:
         return _read(client.v1.payment_intents.retrieve(payment.intent_id))
 
 
 def confirm(payment: Payment) -> Intent:
-    with _calling() as client:
+    with _calling("confirm") as client:
         # No customer is present to answer a 3-D Secure challenge, so a card that asks for one is declined.
         intent = client.v1.payment_intents.confirm(
             payment.intent_id, {"error_on_requires_action": True}, _key(payment, "confirm")
@@ -66,7 +68,7 @@ def confirm(payment: Payment) -> Intent:
 
 
 def cancel(payment: Payment) -> Intent:
-    with _calling(can_decline=False) as client:
+    with _calling("cancel", can_decline=False) as client:
         return _read(client.v1.payment_intents.cancel(payment.intent_id, options=_key(payment, "cancel")))
 
 
@@ -80,13 +82,14 @@ def _read(intent: stripe.PaymentIntent) -> Intent:
 
 
 @contextmanager
-def _calling(*, can_decline: bool = True) -> Iterator[stripe.StripeClient]:
+def _calling(operation: str, *, can_decline: bool = True) -> Iterator[stripe.StripeClient]:
     if not (settings.STRIPE_API_BASE and settings.STRIPE_API_KEY):
         raise TryAgain("Set STRIPE_API_BASE and STRIPE_API_KEY.")
     # Threads far outnumber pooled connections, so a few slow calls that kept theirs would stall all the others.
     connections["payments"].close()
     try:
-        yield _client(settings.STRIPE_API_BASE, settings.STRIPE_API_KEY, settings.STRIPE_TIMEOUT)
+        with tracing.span(f"gateway {operation}", SpanKind.CLIENT):
+            yield _client(settings.STRIPE_API_BASE, settings.STRIPE_API_KEY, settings.STRIPE_TIMEOUT)
     except stripe.AuthenticationError:
         raise TryAgain("The gateway refused STRIPE_API_KEY.") from None  # Stripe's own text quotes part of the key.
     except stripe.StripeError as error:

@@ -5,7 +5,7 @@ import random
 from contextlib import suppress
 from datetime import timedelta
 
-from outbox import caused_by
+from outbox import caused_by, tracing
 from payments import gateway, leases, services
 from payments.gateway import Declined, Intent, TryAgain
 from payments.models import Payment, Status, Wanted
@@ -21,7 +21,13 @@ def settle_next() -> bool:
     payment = leases.claim()
     if payment is None:
         return False
-    with suppress(leases.LeaseLost):
+    # The task names no payment, so the trace to continue is the one in the row.
+    with (
+        caused_by(payment.cause),
+        tracing.about({"order_id": str(payment.pk)}),
+        tracing.span("settle payment"),
+        suppress(leases.LeaseLost),
+    ):
         _attempt(payment)
     return True
 

@@ -5,14 +5,17 @@ import json
 import os
 import shlex
 import signal
+import subprocess
 import sys
 from collections.abc import Sequence
 
 from stack import environment, quality
 from stack.errors import StackError, tail
+from stack.logs import follow as follow_logs
 from stack.processes import PROCESSES
 from stack.progress import console, step
 from stack.runtime import Stack, check_names
+from stack.servers import kafka
 
 PROGRAM = os.environ.get("ORDERBOX_COMMAND", "orderbox stack")
 SUMMARY = """
@@ -49,6 +52,8 @@ def build_parser() -> argparse.ArgumentParser:
     logs.add_argument("names", nargs="*", metavar="NAME")
     logs.add_argument("-f", "--follow", action="store_true", help="keep printing new lines")
     logs.add_argument("-n", "--lines", type=int, help="default: 200 of a named log, else 10 of each")
+    command("groups", help="show the consumer groups and their lag, with Kafka's own tool")
+    command("lab", help="kill four kinds of consumer and count the damage; starts an Apache Kafka of its own")
     command("manage", help="run manage.py with the arguments that follow")
     command("test", help="run pytest on servers of its own; --slow selects the slow tests")
     command("check", help="check format, lint, types, import rules and migrations")
@@ -89,11 +94,22 @@ def show_logs(stack: Stack, names: Sequence[str], *, lines: int | None, follow: 
     check_names(names, dict.fromkeys([*PROCESSES, *written]))
     lines = lines or (200 if names else 10)
     if follow:
-        os.execvp("tail", ["tail", "-n", str(lines), "-F", *(str(stack.log(name)) for name in names or written)])
+        follow_logs(map(stack.log, names or written), lines)
+        return
     for name in names or written:
         if len(names) != 1:
             print(f"==> {name} <==")
         print(tail(stack.log(name), lines))
+
+
+def show_groups(stack: Stack) -> int:
+    if stack.status()["kafka"]["state"] != "running":
+        raise StackError(f"Kafka is not running in {stack.home.path}. Start it with `up`.")
+    state = stack.home.load()
+    if state.broker == "memory":
+        raise StackError("This needs Apache Kafka. The stack's in-memory broker cannot describe its groups.")
+    tool = kafka.java_command("org.apache.kafka.tools.consumer.group.ConsumerGroupCommand")
+    return subprocess.call([*tool, "--bootstrap-server", state.address("kafka"), "--describe", "--all-groups"])
 
 
 def run(argv: Sequence[str]) -> int:
@@ -127,6 +143,12 @@ def run(argv: Sequence[str]) -> int:
             stack.start(*options.names)
         case "logs":
             show_logs(stack, options.names, lines=options.lines, follow=options.follow)
+        case "groups":
+            return show_groups(stack)
+        case "lab":
+            from stack.lab import experiment  # The Kafka client is slow to import, and no other command needs it.
+
+            experiment.main()
         case "check":
             return quality.check()
     return 0

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 
 from config.services import CONSUMERS
+from stack.environment import SOURCE_ROOT
 from stack.home import Home, State
 from stack.launch import Command
 from stack.ports import HOST
@@ -54,14 +55,21 @@ SERVERS = (
     ),
 )
 
-WEB_OPTIONS = ("--interface=asginl", f"--host={HOST}", "--port={web}", "--workers-kill-timeout=10")
+WEB_LOGS = str(SOURCE_ROOT / "config" / "granian-logs.json").replace("{", "{{").replace("}", "}}")
+WEB_OPTIONS = (
+    "--interface=asginl",
+    f"--host={HOST}",
+    "--port={web}",
+    "--workers-kill-timeout=10",
+    f"--log-config={WEB_LOGS}",
+)
 WORKER_OPTIONS = ("--without-gossip", "--without-mingle", "--without-heartbeat")
 
 APPLICATION = (
     Process("web", python("granian", *WEB_OPTIONS, "config.asgi:application"), answers("web"), ports=("web",)),
     Process("relay", python("config", "run_relay")),
-    Process("beat", python("celery", "-A", "config.celery", "beat")),
-    Process("worker", python("celery", "-A", "config.celery", "worker", *WORKER_OPTIONS)),
+    Process("beat", python("celery", "-A", "config.celery", "--quiet", "beat")),
+    Process("worker", python("celery", "-A", "config.celery", "--quiet", "worker", *WORKER_OPTIONS)),
     *(Process(f"consumer-{name}", python("config", "run_consumer", name)) for name in CONSUMERS),
 )
 

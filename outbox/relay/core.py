@@ -2,6 +2,9 @@ import logging
 import time
 from collections import defaultdict, deque
 
+from opentelemetry.trace import SpanKind
+
+from outbox import tracing
 from outbox.conf import options
 from outbox.errors import Unavailable
 from outbox.models import Heartbeat
@@ -55,11 +58,14 @@ class Relay:
         deadline = time.monotonic() + PASS_BUDGET
         while waiting and not outage and time.monotonic() < deadline:
             wave = [line.popleft() for line in waiting]
+            started, traced = time.time_ns(), tracing.is_on()
             for line, event, outcome in zip(waiting, wave, self._publisher.send(wave), strict=True):
                 if outcome is None:
                     sent.append(event)
+                    if traced:
+                        _report(event, started)
                 elif isinstance(outcome, Refused):
-                    logger.error("Kafka refused an event of %s %r: %s", event.topic, event.key.decode(), outcome)
+                    _report(event, started, outcome)
                     queries.mark_refused(self.using, event, str(outcome))
                     refused += 1
                     line.clear()
@@ -71,3 +77,19 @@ class Relay:
         self._pulse.events += len(sent)
         self._pulse.failures += refused
         return len(sent) + refused, outage
+
+
+def _report(event: Outgoing, started: int, refusal: Refused | None = None) -> None:
+    """Add the send to the event's own trace. Its header goes out as stored, so a consumer's span is a sibling."""
+    headers = {name: value.decode() for name, value in event.headers}
+    aggregate_type = event.topic.removeprefix(options().topic_prefix)
+    with (
+        tracing.continued(headers["traceparent"]),
+        tracing.about(
+            {"event_id": headers["ce_id"], "aggregate_type": aggregate_type, "aggregate_id": event.key.decode()}
+        ),
+        tracing.span(f"send {headers['ce_type']}", SpanKind.CLIENT, started=started) as span,
+    ):
+        if refusal:
+            tracing.blame(span, refusal)
+            logger.error("Kafka refused an event of %s %r: %s", event.topic, event.key.decode(), refusal)

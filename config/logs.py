@@ -1,0 +1,37 @@
+"""One JSON object for each log line."""
+
+import logging
+from datetime import UTC, datetime
+from typing import Any
+
+from pythonjsonlogger.core import RESERVED_ATTRS
+from pythonjsonlogger.json import JsonFormatter
+
+from config import process
+from outbox import events, tracing
+
+# Django attaches the request with its query string, and Celery a task's arguments.
+_PRIVATE = ("request", "data")
+
+
+class Formatter(JsonFormatter):
+    def __init__(self) -> None:
+        super().__init__(reserved_attrs=[*RESERVED_ATTRS, *_PRIVATE])
+
+    def add_fields(self, log_data: dict[str, Any], record: logging.LogRecord, message_dict: dict[str, Any]) -> None:
+        log_data.update(
+            time=datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            level=record.levelname,
+            process=process.name(),
+            logger=record.name,
+            message=record.message,
+            **tracing.log_fields(),
+        )
+        super().add_fields(log_data, record, message_dict)
+        if key := _key_of(log_data.get("aggregate_type")):
+            log_data[key] = log_data.get("aggregate_id")
+
+
+def _key_of(aggregate_type: str | None) -> str | None:
+    """What the aggregate's events call its id. A payment's is `order_id`, so one search finds a whole order."""
+    return next((kind._meta.key for (name, _), kind in events.registry.items() if name == aggregate_type), None)

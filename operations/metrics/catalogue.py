@@ -1,0 +1,47 @@
+"""Every metric, with its help text."""
+
+from typing import NamedTuple
+
+from prometheus_client import Metric
+
+GAUGES = {
+    "source_up": "Whether a database, Kafka or Redis answered this scrape. If not, its metrics are left out.",
+    "outbox_pending_events": "Events that wait for a relay, counted up to 100,000.",
+    "outbox_oldest_pending_seconds": "The age of the oldest event that a relay could send.",
+    "outbox_refused_events": "Events that Kafka has refused.",
+    "relay_progress_age_seconds": "Time since any relay finished a pass.",
+    "consumer_lag_messages": "Records in Kafka beyond the offsets in the consumer's database.",
+    "consumer_retrying_messages": "Messages that have failed and will be tried again.",
+    "consumer_waiting_messages": "Messages that wait for an earlier one of their aggregate.",
+    "consumer_dead_letters": "Messages that wait for an operator.",
+    "consumer_gap_messages": "Messages that wait for an event which has not arrived.",
+    "consumer_oldest_gap_seconds": "How long the oldest of those has waited.",
+    "consumer_missed_ranges": "Ranges of records that Kafka deleted before they were read.",
+    "consumer_progress_age_seconds": "Time since any process of the consumer finished a pass.",
+    "celery_progress_age_seconds": "Time since any worker ran a job, or beat sent one.",
+    "recent_orders": "The orders of the last hour, at most the newest 100,000, by status or reason for cancelling.",
+    "pending_orders": "Orders that wait for an answer, counted up to 100,000.",
+    "payments_unattended_seconds": "How long the oldest due payment has waited for a worker.",
+    "payments_failing": "Unsettled payments whose last two or more attempts failed, counted up to 100,000.",
+}
+
+COUNTERS = {
+    "relay_sent_events": "Events that Kafka has acknowledged.",
+    "relay_refusals": "Times that Kafka has refused an event.",
+    "consumer_read_messages": "Messages read from Kafka.",
+    "consumer_failed_attempts": "Attempts of handlers that failed.",
+}
+
+
+class Reading(NamedTuple):
+    metric: str
+    value: float
+    labels: dict[str, str]
+
+
+def families(readings: list[Reading]) -> list[Metric]:
+    found = {name: Metric(f"orderbox_{name}", text, "gauge") for name, text in GAUGES.items()}
+    found |= {name: Metric(f"orderbox_{name}", text, "counter") for name, text in COUNTERS.items()}
+    for name, value, labels in readings:
+        found[name].add_sample(found[name].name + ("_total" if name in COUNTERS else ""), labels, value)
+    return list(found.values())

@@ -1,0 +1,94 @@
+"""What one database says. No query here reads a table's history."""
+
+import math
+from collections.abc import Iterator
+from datetime import datetime
+
+from django.db import connections, transaction
+from django.utils import timezone
+
+from operations.metrics.catalogue import Reading
+from orders.models import CancelReason, Order, Status
+from outbox import consumers, status
+from outbox.consumers import Consumer
+from outbox.models import Heartbeat
+from payments.models import Payment
+from payments.services import unattended_for
+
+_RECENT_OUTCOMES = """
+    SELECT outcome, count(*) FROM (
+        SELECT coalesce(nullif(cancel_reason, ''), status) AS outcome FROM orders_order
+        WHERE created_at > now() - interval '1 hour' ORDER BY created_at DESC LIMIT %s
+    ) recent GROUP BY outcome
+"""
+
+
+def of_database(alias: str) -> list[Reading]:
+    with transaction.atomic(using=alias), connections[alias].cursor() as sql:
+        sql.execute("SET LOCAL statement_timeout = '3s'")  # Or scrapes would pile up behind a locked table.
+        readings = [*_outbox(alias), *_totals(alias)]
+        for consumer in consumers_of(alias):
+            readings += _consumer(consumer)
+        if alias in _BUSINESS:
+            readings += _BUSINESS[alias]()
+    return readings
+
+
+def consumers_of(alias: str) -> list[Consumer]:
+    return [consumer for consumer in consumers.registry.values() if consumer.using == alias]
+
+
+def _outbox(alias: str) -> Iterator[Reading]:
+    outbox, labels = status.of_outbox(alias), {"database": alias}
+    yield Reading("outbox_pending_events", outbox.pending, labels)
+    yield Reading("outbox_oldest_pending_seconds", outbox.oldest_pending.total_seconds(), labels)
+    yield Reading("outbox_refused_events", outbox.refused, labels)
+    yield Reading("relay_progress_age_seconds", _age(outbox.relay_seen_at), labels)
+
+
+def _consumer(consumer: Consumer) -> Iterator[Reading]:
+    inbox, labels = status.of_consumer(consumer), {"consumer": consumer.name}
+    yield Reading("consumer_retrying_messages", inbox.scheduled, labels)
+    yield Reading("consumer_waiting_messages", inbox.waiting, labels)
+    yield Reading("consumer_dead_letters", inbox.dead, labels)
+    yield Reading("consumer_gap_messages", inbox.behind_gaps, labels)
+    yield Reading("consumer_oldest_gap_seconds", inbox.oldest_gap.total_seconds(), labels)
+    yield Reading("consumer_missed_ranges", inbox.missed_ranges, labels)
+    yield Reading("consumer_progress_age_seconds", _age(inbox.seen_at), labels)
+
+
+def _totals(alias: str) -> Iterator[Reading]:
+    # A series for each host. A sum would fall when a retired host's row is deleted, and rate() would see a surge.
+    for beat in Heartbeat.objects.using(alias):
+        if beat.worker == Heartbeat.RELAY:
+            labels = {"database": alias, "host": beat.host}
+            yield Reading("relay_sent_events", beat.events, labels)
+            yield Reading("relay_refusals", beat.failures, labels)
+        else:
+            labels = {"consumer": beat.worker, "host": beat.host}
+            yield Reading("consumer_read_messages", beat.events, labels)
+            yield Reading("consumer_failed_attempts", beat.failures, labels)
+
+
+def _orders() -> Iterator[Reading]:
+    with connections["orders"].cursor() as sql:
+        sql.execute(_RECENT_OUTCOMES, [status.MAX_COUNT])
+        counts = dict(sql.fetchall())
+    for outcome in (*Status.values, *CancelReason.values):
+        if outcome != Status.CANCELLED:
+            yield Reading("recent_orders", counts.get(outcome, 0), {"outcome": outcome})
+    waiting = Order.objects.filter(due__isnull=False, status=Status.PENDING)
+    yield Reading("pending_orders", waiting[: status.MAX_COUNT].count(), {})
+
+
+def _payments() -> Iterator[Reading]:
+    yield Reading("payments_unattended_seconds", unattended_for().total_seconds(), {})
+    failing = Payment.objects.filter(due_at__isnull=False, failures__gte=2)
+    yield Reading("payments_failing", failing[: status.MAX_COUNT].count(), {})
+
+
+_BUSINESS = {"orders": _orders, "payments": _payments}
+
+
+def _age(moment: datetime | None) -> float:
+    return max((timezone.now() - moment).total_seconds(), 0) if moment else math.inf

@@ -1,0 +1,48 @@
+from collections.abc import Callable
+from functools import partial
+
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from operations import celery_progress, probes
+from operations.metrics import readers
+from operations.metrics.catalogue import Reading, families
+from outbox import consumers
+from outbox.conf import databases
+from outbox.inbox import lag
+from outbox.inbox.offsets import Log, Partition
+
+# Seconds. Together they are well within the 10 s that Prometheus allows a scrape by default.
+TIMEOUT = 3
+LAG_TIMEOUT = 1
+
+
+class Scrape(Collector):
+    def collect(self) -> list[Metric]:
+        sources: dict[str, Callable[[], list[Reading] | dict[Partition, Log]]] = {
+            **{alias: partial(readers.of_database, alias) for alias in databases()},
+            "kafka": partial(lag.logs, consumers.registry.values()),
+            "redis": _celery,
+        }
+        answers = probes.ask("The scrape", sources, timeout=TIMEOUT)
+        readings = [Reading("source_up", name in answers, {"source": name}) for name in sources]
+        parts = [answer for answer in answers.values() if isinstance(answer, list)]
+        if isinstance(logs := answers.get("kafka"), dict):
+            # Lag takes Kafka and a database. Asked in one step, either's outage would be blamed on both.
+            lags = {alias: partial(_lags, alias, logs) for alias in databases() if alias in answers}
+            parts += probes.ask("Reading the lag", lags, timeout=LAG_TIMEOUT).values()
+        return families(readings + [reading for part in parts for reading in part])
+
+
+def _lags(alias: str, logs: dict[Partition, Log]) -> list[Reading]:
+    return [
+        Reading("consumer_lag_messages", lag.unread(consumer, logs), {"consumer": consumer.name})
+        for consumer in readers.consumers_of(alias)
+    ]
+
+
+def _celery() -> list[Reading]:
+    return [
+        Reading("celery_progress_age_seconds", celery_progress.age(role), {"process": role})
+        for role in celery_progress.ROLES
+    ]
