@@ -1,0 +1,69 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from stack import cli, environment, java
+from stack.errors import InstallError, StackError
+from stack.home import Home
+from stack.lab.report import explain
+from stack.lab.trial import Result
+
+
+@pytest.mark.slow
+@pytest.mark.kafka
+def test_only_orderbox_comes_through_a_kill_with_one_effect_for_each_message(tmp_path):
+    lab = subprocess.run(
+        [sys.executable, "-m", "config", "stack", "lab"],
+        env=environment.inherited(Home(tmp_path)),
+        capture_output=True,
+        text=True,
+    )
+
+    assert lab.returncode == 0, lab.stderr
+    assert lab.stderr.count("killed after message 1,150") == 4
+    rows = re.findall(r"^([a-z-]+) +(\d+) +(\d+) +(\d+) ", lab.stdout.replace(",", ""), re.MULTILINE)
+    table = {name: tuple(map(int, counts)) for name, *counts in rows}
+    assert table["orderbox"] == (5000, 0, 0)
+    for name in ("auto-commit", "commit-after"):
+        effects, repeated, lost = table[name]
+        assert (effects > 5000, repeated, lost) == (True, effects - 5000, 0), name
+    effects, repeated, lost = table["commit-before"]
+    assert (effects < 5000, repeated, lost) == (True, 0, 5000 - effects)
+    prose = " ".join(lab.stdout.split())
+    assert "rolled back" in prose  # Orderbox was killed inside a batch, not at a convenient moment.
+    assert "does not account for" not in prose
+
+
+def test_the_lab_says_that_it_needs_apache_kafka_when_that_cannot_be_installed(monkeypatch):
+    def offline(*_):
+        raise InstallError("Maven could not download Apache Kafka")
+
+    monkeypatch.setattr(java, "libraries", offline)
+
+    with pytest.raises(StackError, match=r"(?s)Maven could not.*The lab needs Apache Kafka"):
+        cli.run(["lab"])
+
+
+def auto_commit(effects, saved):
+    return explain(Result("auto-commit", effects, 5000, survived=1150, resumed_at=saved + 1, seconds=6, saved=saved))
+
+
+def test_a_kill_before_the_first_auto_commit_is_explained_as_such():
+    account = auto_commit(effects=6150, saved=0)
+
+    assert "no auto-commit had saved anything" in account
+    assert "The Java run counted the same" in account
+
+
+def test_a_difference_from_the_java_run_is_traced_to_the_offset_that_was_saved():
+    account = auto_commit(effects=5250, saved=900)
+
+    assert "an auto-commit had fired" in account
+    assert "900 fewer effects" in account
+    assert "from offset 0 and not 900" in account
+
+
+def test_a_difference_that_the_offset_cannot_explain_is_not_blamed_on_it():
+    assert "does not account for" in auto_commit(effects=5300, saved=900)
