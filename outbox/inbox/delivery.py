@@ -6,8 +6,9 @@ from functools import partial
 from itertools import chain, islice
 
 from django.db import connections, transaction
+from opentelemetry.trace import SpanKind
 
-from outbox import causes, codecs
+from outbox import causes, codecs, tracing
 from outbox.consumers import Consumer
 from outbox.errors import PermanentError, is_conflict, is_outage, next_try, storable
 from outbox.inbox import dead_letters
@@ -131,7 +132,11 @@ class Delivery:
 
     def _call_handler(self, message: Message) -> None:
         kind, handler = self._consumer._handlers[message.aggregate[0], message.type]
-        with causes.following(message.cause):
+        with (
+            causes.following(message.cause),
+            tracing.about(_ids(self._consumer, message)),
+            tracing.span(f"handle {message.type}", SpanKind.CONSUMER),
+        ):
             handler(codecs.decode(message.content_type, message.record.value, kind))
         # A handler that swallowed a database error has doomed the transaction, and Django would roll back in silence.
         connections[self._consumer.using].validate_no_broken_transaction()
@@ -162,8 +167,14 @@ class Delivery:
         self.failures.append((message, error))
 
 
+def _ids(consumer: Consumer, message: Message) -> dict[str, str]:
+    kind, key = message.aggregate
+    return {"consumer": consumer.name, "event_id": message.id, "aggregate_type": kind, "aggregate_id": key}
+
+
 def _report(consumer: Consumer, message: Message) -> None:
     row = message.parked(consumer.name)
     pulse(consumer.name, consumer.using).failures += 1
     level, fate = (logging.ERROR, "is a dead letter") if row.state == State.DEAD else (logging.WARNING, "is parked")
-    logger.log(level, "%s %s after attempt %d: %s", row, fate, row.attempts, row.error)
+    with causes.following(message.cause), tracing.about(_ids(consumer, message)):
+        logger.log(level, "%s %s after attempt %d: %s", row, fate, row.attempts, row.error)
