@@ -4,6 +4,8 @@ from django.apps import AppConfig
 
 from config import telemetry
 
+telemetry.import_redis_without_the_sdk()  # This is the first app, so no other has imported it yet.
+
 
 class ProjectConfig(AppConfig):
     name = "config"

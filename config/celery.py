@@ -3,7 +3,11 @@ from typing import Any
 
 from celery import Celery, bootsteps, signals
 
-from operations import celery_progress
+from config import telemetry
+
+telemetry.import_redis_without_the_sdk()
+
+from operations import celery_progress  # noqa: E402 - It imports Redis.
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 

@@ -10,6 +10,7 @@ import sys
 
 from django.conf import settings
 
+from config import telemetry
 from config.services import CONSUMERS, SERVICES
 
 RELAY = "(relay)"  # Heartbeat.RELAY, which cannot be imported without the apps.
@@ -55,6 +56,7 @@ def _heartbeat_age(worker: str, alias: str) -> float:
 
 
 def _celery_age(role: str) -> float:
+    telemetry.import_redis_without_the_sdk()
     from redis import RedisError
 
     from operations import celery_progress

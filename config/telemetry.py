@@ -1,6 +1,8 @@
 """Exports traces by OTLP over HTTP, if the standard variables name a collector."""
 
 import os
+import sys
+from importlib import import_module
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -30,6 +32,16 @@ def start() -> None:
     # A process sends its last spans as it exits, and by default would wait 10 s for a collector that is down.
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=None if _otlp("TIMEOUT") else 2)))
     trace.set_tracer_provider(provider)
+
+
+def import_redis_without_the_sdk() -> None:
+    """redis-py loads the SDK whenever it is installed, for metrics that we do not use, and slows every start."""
+    if (name := "opentelemetry.sdk.metrics") not in sys.modules:
+        sys.modules[name] = None  # type: ignore[assignment]
+        try:
+            import_module("redis")
+        finally:
+            del sys.modules[name]
 
 
 def _otlp(option: str) -> str:

@@ -2,6 +2,7 @@ from django.contrib import admin
 from django.urls import include, path, re_path
 
 from config.api.health import Readiness
+from operations.metrics.api import Metrics
 
 admin.site.site_header = admin.site.site_title = "Orderbox"
 
@@ -10,7 +11,7 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("", include("config.api.urls")),
     re_path(r"^readyz/?$", Readiness.as_view()),
-    path("", include("operations.urls")),
+    re_path(r"^metrics/?$", Metrics.as_view()),
     path("", include("orders.urls")),
     path("", include("inventory.urls")),
     path("", include("payments.urls")),

@@ -1,0 +1,213 @@
+# promtool test rules deploy/alerts.test.yml
+# Each alert is quiet at minute 10 and fires once at minute 20, although two web processes report its metric.
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_source_up{instance="a", source="orders"}', values: 1x10 stale }
+      - { series: 'orderbox_source_up{instance="b", source="orders"}', values: 1x10 stale }
+    alert_rule_test:
+      - { alertname: OrderboxNotScraped, eval_time: 10m }
+      - alertname: OrderboxNotScraped
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations:
+              summary: No web process answers a scrape.
+              runbook_url: docs/runbook.md#there-are-no-metrics
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_source_up{instance="a", source="kafka"}', values: 1x8 0 1 0x20 }
+      - { series: 'orderbox_source_up{instance="b", source="kafka"}', values: 1x8 0 1 0x20 }
+    alert_rule_test:
+      - { alertname: OrderboxSourceDown, eval_time: 10m }
+      - alertname: OrderboxSourceDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, source: kafka }
+            exp_annotations:
+              summary: kafka does not answer.
+              runbook_url: docs/runbook.md#a-server-is-down
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_outbox_oldest_pending_seconds{instance="a", database="orders"}', values: 60x10 61x20 }
+      - { series: 'orderbox_outbox_oldest_pending_seconds{instance="b", database="orders"}', values: 60x10 61x20 }
+    alert_rule_test:
+      - { alertname: OrderboxEventsNotRelayed, eval_time: 10m }
+      - alertname: OrderboxEventsNotRelayed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, database: orders }
+            exp_annotations:
+              summary: Events of orders wait over a minute for Kafka.
+              runbook_url: docs/runbook.md#events-are-not-reaching-kafka
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_relay_progress_age_seconds{instance="a", database="orders"}', values: 60x10 61x20 }
+      - { series: 'orderbox_relay_progress_age_seconds{instance="b", database="orders"}', values: 60x10 61x20 }
+    alert_rule_test:
+      - { alertname: OrderboxRelayStalled, eval_time: 10m }
+      - alertname: OrderboxRelayStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, database: orders }
+            exp_annotations:
+              summary: No relay of orders makes progress.
+              runbook_url: docs/runbook.md#a-worker-makes-no-progress
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_outbox_refused_events{instance="a", database="orders"}', values: 0x10 1x20 }
+      - { series: 'orderbox_outbox_refused_events{instance="b", database="orders"}', values: 0x10 1x20 }
+    alert_rule_test:
+      - { alertname: OrderboxEventsRefused, eval_time: 10m }
+      - alertname: OrderboxEventsRefused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: ticket, database: orders }
+            exp_annotations:
+              summary: Kafka refuses events of orders.
+              runbook_url: docs/runbook.md#kafka-refuses-an-event
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_consumer_progress_age_seconds{instance="a", consumer="orders"}', values: 60x10 61x20 }
+      - { series: 'orderbox_consumer_progress_age_seconds{instance="b", consumer="orders"}', values: 60x10 61x20 }
+    alert_rule_test:
+      - { alertname: OrderboxConsumerStalled, eval_time: 10m }
+      - alertname: OrderboxConsumerStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, consumer: orders }
+            exp_annotations:
+              summary: The consumer orders makes no progress.
+              runbook_url: docs/runbook.md#a-worker-makes-no-progress
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_celery_progress_age_seconds{instance="a", process="beat"}', values: 60x10 61x20 }
+      - { series: 'orderbox_celery_progress_age_seconds{instance="b", process="beat"}', values: 60x10 61x20 }
+    alert_rule_test:
+      - { alertname: OrderboxCeleryStalled, eval_time: 10m }
+      - alertname: OrderboxCeleryStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, process: beat }
+            exp_annotations:
+              summary: Celery beat makes no progress.
+              runbook_url: docs/runbook.md#a-worker-makes-no-progress
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_consumer_lag_messages{instance="a", consumer="orders"}', values: 1000x6 9000x3 1001x20 }
+      - { series: 'orderbox_consumer_lag_messages{instance="b", consumer="orders"}', values: 1000x6 9000x3 1001x20 }
+    alert_rule_test:
+      - { alertname: OrderboxConsumerBehind, eval_time: 10m }
+      - alertname: OrderboxConsumerBehind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, consumer: orders }
+            exp_annotations:
+              summary: The consumer orders is over 1,000 messages behind.
+              runbook_url: docs/runbook.md#a-consumer-is-behind
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_consumer_failed_attempts_total{instance="a", consumer="orders"}', values: 0+4x10 100+60x20 }
+      - { series: 'orderbox_consumer_failed_attempts_total{instance="b", consumer="orders"}', values: 0+4x10 100+60x20 }
+    alert_rule_test:
+      - { alertname: OrderboxHandlersFailing, eval_time: 10m }
+      - alertname: OrderboxHandlersFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: ticket, consumer: orders }
+            exp_annotations:
+              summary: Handlers of orders keep failing.
+              runbook_url: docs/runbook.md#messages-fail-or-are-dead-letters
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_consumer_dead_letters{instance="a", consumer="orders"}', values: 0x10 1x20 }
+      - { series: 'orderbox_consumer_dead_letters{instance="b", consumer="orders"}', values: 0x10 1x20 }
+    alert_rule_test:
+      - { alertname: OrderboxDeadLetters, eval_time: 10m }
+      - alertname: OrderboxDeadLetters
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, consumer: orders }
+            exp_annotations:
+              summary: The consumer orders has dead letters.
+              runbook_url: docs/runbook.md#messages-fail-or-are-dead-letters
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_consumer_oldest_gap_seconds{instance="a", consumer="orders"}', values: 300x10 301x20 }
+      - { series: 'orderbox_consumer_oldest_gap_seconds{instance="b", consumer="orders"}', values: 300x10 301x20 }
+    alert_rule_test:
+      - { alertname: OrderboxGap, eval_time: 10m }
+      - alertname: OrderboxGap
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: ticket, consumer: orders }
+            exp_annotations:
+              summary: The consumer orders waits for a missing event.
+              runbook_url: docs/runbook.md#messages-wait-behind-a-gap
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_consumer_missed_ranges{instance="a", consumer="orders"}', values: 0x10 1x20 }
+      - { series: 'orderbox_consumer_missed_ranges{instance="b", consumer="orders"}', values: 0x10 1x20 }
+    alert_rule_test:
+      - { alertname: OrderboxMissedRecords, eval_time: 10m }
+      - alertname: OrderboxMissedRecords
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, consumer: orders }
+            exp_annotations:
+              summary: Kafka deleted records before orders read them.
+              runbook_url: docs/runbook.md#kafka-deleted-unread-records
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_payments_unattended_seconds{instance="a"}', values: 60x10 61x20 }
+      - { series: 'orderbox_payments_unattended_seconds{instance="b"}', values: 60x10 61x20 }
+    alert_rule_test:
+      - { alertname: OrderboxPaymentsUnattended, eval_time: 10m }
+      - alertname: OrderboxPaymentsUnattended
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations:
+              summary: Payments wait over a minute for a worker.
+              runbook_url: docs/runbook.md#payments-do-not-settle
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_payments_failing{instance="a"}', values: 0x7 3x22 }
+      - { series: 'orderbox_payments_failing{instance="b"}', values: 0x7 3x22 }
+    alert_rule_test:
+      - { alertname: OrderboxPaymentsFailing, eval_time: 10m }
+      - alertname: OrderboxPaymentsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations:
+              summary: Calls to the gateway keep failing.
+              runbook_url: docs/runbook.md#payments-do-not-settle
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_recent_orders{instance="a", outcome="timed_out"}', values: 0x10 1x20 }
+      - { series: 'orderbox_recent_orders{instance="b", outcome="timed_out"}', values: 0x10 1x20 }
+    alert_rule_test:
+      - { alertname: OrderboxOrdersTimingOut, eval_time: 10m }
+      - alertname: OrderboxOrdersTimingOut
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: Orders of the last hour have timed out.
+              runbook_url: docs/runbook.md#orders-stay-pending-or-time-out

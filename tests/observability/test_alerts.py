@@ -1,0 +1,54 @@
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from operations.metrics.catalogue import COUNTERS, GAUGES
+
+ROOT = Path(__file__).parents[2]
+RULES = yaml.safe_load((ROOT / "deploy/alerts.yml").read_text())["groups"][0]["rules"]
+METRICS = {f"orderbox_{name}" for name in GAUGES} | {f"orderbox_{name}_total" for name in COUNTERS}
+
+
+@pytest.mark.slow
+def test_each_alert_fires_when_it_should_and_not_before():
+    if not (promtool := shutil.which("promtool")):
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("needs promtool, which comes with Prometheus")
+
+    result = subprocess.run(
+        [promtool, "test", "rules", ROOT / "deploy/alerts.test.yml"], capture_output=True, text=True
+    )
+
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_every_alert_has_a_test_that_it_fires():
+    tests = yaml.safe_load((ROOT / "deploy/alerts.test.yml").read_text())["tests"]
+    fired = {case["alertname"] for test in tests for case in test["alert_rule_test"] if case.get("exp_alerts")}
+
+    assert fired == {rule["alert"] for rule in RULES}
+
+
+def test_every_metric_that_an_alert_names_exists():
+    named = {name for rule in RULES for name in re.findall(r"orderbox_\w+", rule["expr"])}
+
+    assert named
+    assert named - METRICS == set()
+
+
+def test_every_alert_links_to_a_heading_of_the_runbook():
+    headings = re.findall(r"^## (.+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    links = {f"docs/runbook.md#{heading.lower().replace(' ', '-')}" for heading in headings}
+
+    assert {rule["annotations"]["runbook_url"] for rule in RULES} - links == set()
+
+
+def test_the_reference_lists_every_metric():
+    reference = (ROOT / "docs/observability.md").read_text()
+
+    assert [name for name in METRICS if f"`{name.removeprefix('orderbox_')}`" not in reference] == []
