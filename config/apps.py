@@ -1,10 +1,13 @@
 from importlib import import_module
 
+import django_stubs_ext
 from django.apps import AppConfig
 
 from config import telemetry
 
-telemetry.import_redis_without_the_sdk()  # This is the first app, so no other has imported it yet.
+# This is the first app, so these run before any other is imported. In the settings they would slow every health check.
+django_stubs_ext.monkeypatch()  # Lets annotations such as ModelAdmin[Order] run.
+telemetry.import_redis_without_the_sdk()
 
 
 class ProjectConfig(AppConfig):

@@ -4,13 +4,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import django_stubs_ext
 import environ
 
 from config.api.settings import REST_FRAMEWORK, SPECTACULAR_SETTINGS  # noqa: F401
 from config.services import SERVICES
-
-django_stubs_ext.monkeypatch()  # Lets annotations such as ModelAdmin[Order] run.
 
 env = environ.Env()
 env.read_env(Path(env.str("ORDERBOX_HOME", ".orderbox")) / "env")

@@ -7,7 +7,6 @@ import math
 import socket
 from contextlib import suppress
 from functools import cache
-from typing import cast
 
 from django.conf import settings
 from redis import Redis, RedisError
@@ -29,7 +28,7 @@ def record(role: str) -> None:
 
 def age(role: str, host: str = ANY_HOST) -> float:
     """In seconds. It comes from the mark's time to live, so no two clocks are compared."""
-    left = cast(int, _redis(settings.CELERY_BROKER_URL).pttl(_key(role, host)))
+    left = _redis(settings.CELERY_BROKER_URL).pttl(_key(role, host))
     return math.inf if left < 0 else (_KEEP_MS - left) / 1000
 
 
