@@ -1,3 +1,4 @@
+import logging
 from importlib import import_module
 
 import django_stubs_ext
@@ -16,4 +17,5 @@ class ProjectConfig(AppConfig):
     def ready(self) -> None:
         # Consumers and the web process send tasks too, and without this they would send them to Celery's default app.
         import_module("config.celery").app.set_default()
+        logging.captureWarnings(True)  # Or they would be plain text among the JSON.
         telemetry.start()
