@@ -4,6 +4,7 @@ from uuid import UUID
 from django.contrib import admin, messages
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 
 from orders import services
@@ -34,14 +35,14 @@ class ReadOnlyAdmin(admin.ModelAdmin[M]):
 
 @admin.register(Order)
 class OrderAdmin(ReadOnlyAdmin[Order]):
-    list_display = ("short_id", "status", "cancel_reason", "total", "created_at", "customer_email")
+    list_display = ("short_id", "status", "cancel_reason", "total", "created_at", "customer_email", "timeline")
     list_filter = ("status", "cancel_reason")
     ordering = ("-created_at", "-id")
     search_fields = ("id",)
     search_help_text = "An order's id, or the start of it."
     actions = ("cancel",)
     fieldsets = (
-        (None, {"fields": ("id", "created_at", "customer_id", "customer_email", "address")}),
+        (None, {"fields": ("id", "timeline", "created_at", "customer_id", "customer_email", "address")}),
         ("Progress", {"fields": ("status", "cancel_reason", "stock_reserved", "payment_authorized", "sequence")}),
         ("Basket", {"fields": ("lines", "total", "currency")}),
     )
@@ -64,6 +65,10 @@ class OrderAdmin(ReadOnlyAdmin[Order]):
     @admin.display(description="Id")
     def short_id(self, order: Order) -> str:
         return str(order.id)[:8]
+
+    @admin.display(description="Messages")
+    def timeline(self, order: Order) -> str:
+        return format_html('<a href="{}">Timeline</a>', reverse("operations:timeline", args=[order.id]))
 
     def address(self, order: Order) -> str:
         if not order.shipping_address:

@@ -1,8 +1,9 @@
 """What an operator can do about events and messages that will not move by themselves."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 from django.utils import timezone
 
 from outbox import wakeups
@@ -11,6 +12,8 @@ from outbox.inbox.ledger import Ledger
 from outbox.inbox.messages import Message
 from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent, Progress
 from outbox.transactions import watched_transaction
+
+logger = logging.getLogger(__name__)
 
 State = ParkedMessage.State
 Status = OutboxEvent.Status
@@ -51,6 +54,15 @@ def skip_gaps(messages: QuerySet[ParkedMessage]) -> list[ParkedMessage]:
     return freed
 
 
+def gaps(messages: QuerySet[ParkedMessage]) -> list[ParkedMessage]:
+    """For each aggregate of these messages that has a gap, the message which comes right after it."""
+    line = "consumer", "aggregate_type", "aggregate_id"
+    chosen = set(messages.values_list(*line))
+    behind = ParkedMessage.objects.db_manager(messages.db).behind_gaps().filter(aggregate_id__in=[c[2] for c in chosen])
+    firsts = behind.order_by(*line, "sequence").distinct(*line).defer("value")
+    return [row for row in firsts if (row.consumer, row.aggregate_type, row.aggregate_id) in chosen]
+
+
 def missing_events(message: ParkedMessage) -> Iterator[QuerySet[OutboxEvent]]:
     """For each outbox that this process can reach, the events that a waiting message's consumer has yet to apply."""
     key = message.consumer, message.aggregate_type, message.aggregate_id
@@ -77,6 +89,18 @@ def republish(events: QuerySet[OutboxEvent]) -> int:
 def resend_refused(events: QuerySet[OutboxEvent], *, as_placeholder: bool = False) -> int:
     """Offer refused events to the broker again. A placeholder drops the content, and leaves consumers no gap."""
     return events.filter(status=Status.REFUSED).update(status=Status.PENDING, retry_at=None, discarded=as_placeholder)
+
+
+def log(who: str, what: str, rows: Iterable[Model]) -> None:
+    """Name each row in the application's log. A discarded message leaves no other account of who gave it up."""
+    for row in rows:
+        logger.warning("%s by %s in %s: %r", what, who, row._state.db, describe(row))
+
+
+def describe(row: Model) -> str:
+    if isinstance(row, ParkedMessage):
+        return f"{row} ({row.aggregate_type} {row.aggregate_id}, event {row.event_id})"
+    return str(row)
 
 
 def _locked(messages: QuerySet[ParkedMessage]) -> Iterator[tuple[Ledger, list[ParkedMessage]]]:

@@ -1,55 +1,42 @@
 """A read-only admin for a table that exists in several databases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.db.models import Model, QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from outbox.admin.filters import chosen_database
 from outbox.admin.paging import BoundedPaginator
 from outbox.conf import databases
+from outbox.errors import is_outage
 
 
-def chosen_database(request: HttpRequest) -> str:
-    alias = request.GET.get("database", "")
-    return alias if alias in databases() else databases()[0]
+def address(row: Model) -> str:
+    """Every database numbers its rows from 1, so a row's address includes its database."""
+    return f"{row._state.db}.{row.pk}"
 
 
 def url_of(row: Model) -> str:
-    """The row's page. Its database is part of the address, since every database numbers its rows from 1."""
-    return reverse(f"admin:outbox_{row._meta.model_name}_change", args=[f"{row._state.db}.{row.pk}"])
+    return reverse(f"admin:outbox_{row._meta.model_name}_change", args=[address(row)])
+
+
+def list_url(model: type[Model], database: str | None, **filters: str) -> str:
+    return reverse(f"admin:outbox_{model._meta.model_name}_changelist", query={"database": database or "", **filters})
 
 
 def block(text: str) -> SafeString:
-    return format_html(
-        '<pre style="margin: 0; padding: 0; white-space: pre-wrap; overflow-wrap: anywhere">{}</pre>', text
-    )
+    return format_html('<pre class="outbox-text">{}</pre>', text)
 
 
-def table(pairs: Any) -> SafeString:
+def table(pairs: Iterable[tuple[str, str]]) -> SafeString:
     return format_html("<table>{}</table>", format_html_join("", "<tr><th>{}</th><td>{}</td></tr>", pairs))
-
-
-class DatabaseFilter(admin.SimpleListFilter):
-    title = parameter_name = "database"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        self._chosen = chosen_database(request)
-        return [(alias, alias) for alias in databases()]
-
-    def value(self) -> str:
-        return self._chosen
-
-    def choices(self, changelist: ChangeList) -> Iterator[Any]:
-        yield from list(super().choices(changelist))[1:]  # There is no "All": a query reads one database.
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset  # The admin's get_queryset has already chosen.
 
 
 class _ChangeList(ChangeList):
@@ -63,6 +50,14 @@ class PerDatabaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     show_facets = admin.ShowFacets.NEVER
     ordering = ["-pk"]
     sortable_by = ()  # No other order has an index.
+    change_form_template = "outbox/row.html"
+
+    class Media:
+        css = {"all": ["outbox/console.css"]}
+
+    def actions_for(self, row: Any) -> list[str]:
+        """The names of the actions that the row's own page offers."""
+        return []
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).using(chosen_database(request))
@@ -72,7 +67,7 @@ class PerDatabaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     ) -> tuple[QuerySet[Any], bool]:
         # Django's own search splits at spaces and ignores case, and then no index can serve it.
         term = search_term.strip()
-        return (queryset.filter(aggregate_id=term) if term else queryset), False
+        return (queryset.filter(aggregate_id=term) if term and self.search_fields else queryset), False
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
         alias, _, pk = object_id.rpartition(".")
@@ -83,9 +78,29 @@ class PerDatabaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return _ChangeList
 
-    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         title = f"{str(self.opts.verbose_name_plural).capitalize()} in {chosen_database(request)}"
-        return super().changelist_view(request, {"title": title, **(extra_context or {})})
+        try:
+            return super().changelist_view(request, {"title": title, **(extra_context or {})})
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            context = {
+                **self.admin_site.each_context(request),
+                "title": title,
+                "problem": error,
+                "lists": [(alias, list_url(self.model, alias)) for alias in databases()],
+            }
+            return TemplateResponse(request, "outbox/unavailable.html", context, status=503)
+
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        row, allowed = context["original"], self.get_actions(request)
+        context |= {
+            "address": address(row),
+            "list_url": list_url(self.model, row._state.db, q=getattr(row, "aggregate_id", "")),
+            "buttons": [(name, allowed[name][2]) for name in self.actions_for(row) if name in allowed],
+        }
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

@@ -1,37 +1,70 @@
+from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any
 
-from django.contrib import admin
-from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.contrib import admin, messages
+from django.db.models import Max, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
 
-from outbox import codecs, events
-from outbox.admin.base import DatabaseFilter, PerDatabaseAdmin, block, table
+from outbox import codecs, events, repair
+from outbox.admin.actions import bounded, confirmation, record
+from outbox.admin.base import PerDatabaseAdmin, block, table
+from outbox.admin.filters import ColumnFilter, DatabaseFilter
 from outbox.models import OutboxEvent
 
+Status = OutboxEvent.Status
+
 SUMMARY = ("event_type", "aggregate_type", "aggregate_id", "sequence", "status", "created_at", "sent_at")
+ONLY_REFUSED = "This applies only to events that the broker has refused."
 
 
-class TypeFilter(admin.SimpleListFilter):
-    """Offers the declared types, where Django's own filter would scan the table for them."""
-
+class TypeFilter(ColumnFilter):
     title = "type"
     parameter_name = "event_type"
 
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        leaves = {name for (_, name), kind in events.registry.items() if not kind.__subclasses__()}
-        return [(name, name) for name in sorted(leaves)]
+    # An index on the type would tax every publish, and without one a rare type means reading the whole table.
+    WINDOW = 250_000
+
+    def offered(self, request: HttpRequest) -> Iterable[str]:
+        return (name for (_, name), kind in events.registry.items() if not kind.__subclasses__())
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.filter(event_type=self.value()) if self.value() else queryset
+        queryset = super().queryset(request, queryset)
+        if not self.value() or request.GET.get("q", "").strip():
+            return queryset
+        ends = OutboxEvent.objects.using(queryset.db).aggregate(newest=Max("position"))
+        start = (ends["newest"] or 0) - self.WINDOW
+        if start <= 0:
+            return queryset
+        if request.method == "GET":
+            messages.info(request, f"Without a search, a type is looked for among the newest {self.WINDOW:,} events.")
+        return queryset.filter(position__gt=start)
+
+
+class SentFilter(admin.SimpleListFilter):
+    title = "time of sending"
+    parameter_name = "sent"
+
+    MINUTES = {"30": "Last 30 minutes", "180": "Last 3 hours", "1440": "Last 24 hours"}
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return list(self.MINUTES.items())
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if (minutes := self.value()) not in self.MINUTES:
+            return queryset
+        return queryset.filter(status=Status.PROCESSED, sent_at__gte=timezone.now() - timedelta(minutes=int(minutes)))
 
 
 @admin.register(OutboxEvent)
 class OutboxEventAdmin(PerDatabaseAdmin):
     list_display = SUMMARY
-    list_filter = [DatabaseFilter, "status", TypeFilter, "created_at"]
+    list_filter = [DatabaseFilter, "status", TypeFilter, SentFilter]
     search_fields = ["aggregate_id"]
     search_help_text = "The whole id of an aggregate, such as an order."
     fields = [*SUMMARY, "decoded_payload", "message_headers", "attempts", "retry_at", "error", "discarded"]
+    actions = ["republish", "retry", "discard"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[OutboxEvent]:
         return super().get_queryset(request).defer("payload")
@@ -43,3 +76,34 @@ class OutboxEventAdmin(PerDatabaseAdmin):
     @admin.display(description="Headers")
     def message_headers(self, event: OutboxEvent) -> str:
         return table(event.headers().items())
+
+    def actions_for(self, row: OutboxEvent) -> list[str]:
+        return {"PROCESSED": ["republish"], "REFUSED": ["retry", "discard"]}.get(row.status, [])
+
+    def has_republish_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm("outbox.republish_outboxevent")
+
+    @admin.action(description="Republish", permissions=["republish"])
+    def republish(self, request: HttpRequest, queryset: QuerySet[OutboxEvent]) -> None:
+        sent = bounded(request, queryset.filter(status=Status.PROCESSED))
+        rows = list(sent)
+        repair.republish(sent)
+        record(request, "Republished", rows, otherwise="Only an event that has been sent can be sent again.")
+
+    @admin.action(description="Retry after a refusal", permissions=["republish"])
+    def retry(self, request: HttpRequest, queryset: QuerySet[OutboxEvent]) -> None:
+        refused = bounded(request, queryset.filter(status=Status.REFUSED))
+        rows = list(refused)
+        repair.resend_refused(refused)
+        record(request, "Retried", rows, otherwise=ONLY_REFUSED)
+
+    @admin.action(description="Discard after a refusal", permissions=["republish"])
+    def discard(self, request: HttpRequest, queryset: QuerySet[OutboxEvent]) -> HttpResponse | None:
+        refused = bounded(request, queryset.filter(status=Status.REFUSED))
+        warning = "No consumer will get these. An empty placeholder takes each one's number, and later events go on."
+        if question := confirmation(request, refused, "Discard", warning):
+            return question
+        rows = list(refused)
+        repair.resend_refused(refused, as_placeholder=True)
+        record(request, "Discarded", rows, otherwise=ONLY_REFUSED)
+        return None

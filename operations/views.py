@@ -1,0 +1,37 @@
+from typing import Any
+from uuid import UUID
+
+from django.contrib import admin
+from django.contrib.auth.decorators import permission_required
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from operations.overview import Overview
+from operations.timeline import Timeline
+from orders.models import Order
+from outbox.admin.probes import Probe
+
+
+@permission_required("outbox.view_outboxevent", raise_exception=True)
+def overview(request: HttpRequest) -> HttpResponse:
+    return _page(request, "overview", title="Overview", overview=Overview())
+
+
+@permission_required(["orders.view_order", "outbox.view_outboxevent"], raise_exception=True)
+def timeline(request: HttpRequest, order_id: str) -> HttpResponse:
+    try:
+        key = UUID(order_id.strip())
+    except ValueError:
+        raise Http404 from None
+    order = Probe(Order.objects.filter(pk=key).first)
+    found = Timeline(key)
+    if not (order.value or order.problem or found.entries):
+        raise Http404
+    return _page(
+        request, "timeline", title=f"Timeline of order {key}", order=order.value, timeline=found, bars=found.bars()
+    )
+
+
+def _page(request: HttpRequest, name: str, **context: Any) -> HttpResponse:
+    shared = admin.site.each_context(request) | {"is_nav_sidebar_enabled": False}  # These pages need the width.
+    return render(request, f"operations/{name}.html", shared | context)

@@ -1,0 +1,73 @@
+"""What every repair in admin shares: a bounded selection, a confirmation, and a record of who did it."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE, DELETION, LogEntry
+from django.contrib.contenttypes.models import ContentType
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest
+from django.template.response import TemplateResponse
+
+from outbox import repair
+from outbox.admin.base import address
+
+M = TypeVar("M", bound=Model)
+
+LIMIT = 1000  # Rows for one click, so that "select all" ends before the request does.
+SHOWN = 20
+
+
+def bounded(request: HttpRequest, rows: QuerySet[M]) -> QuerySet[M]:
+    """The oldest of the rows. After a confirmation, only those that it was asked for, whatever has failed since."""
+    if "confirmed" in request.POST:
+        rows = rows.filter(pk__in=[pk for pk in request.POST["confirmed"].split(",") if pk.isdecimal()])
+    keys = list(rows.order_by("pk").values_list("pk", flat=True)[: LIMIT + 1])
+    if len(keys) > LIMIT:
+        messages.warning(
+            request, f"Only the oldest {LIMIT:,} are taken at once. manage.py dead_letters and republish have no limit."
+        )
+    return rows.filter(pk__in=keys[:LIMIT]).order_by("pk")
+
+
+def confirmation(request: HttpRequest, rows: QuerySet[Any], verb: str, warning: str) -> TemplateResponse | None:
+    """The page that asks first, or None if it has been answered or there is nothing to ask about."""
+    if "confirmed" in request.POST or not (keys := list(rows.values_list("pk", flat=True))):
+        return None
+    meta = rows.model._meta
+    context = {
+        **admin.site.each_context(request),
+        "title": f"{verb} {len(keys):,} {meta.verbose_name if len(keys) == 1 else meta.verbose_name_plural}?",
+        "opts": meta,
+        "verb": verb,
+        "warning": warning,
+        "action": request.POST["action"],
+        "keys": keys,
+        "shown": [repair.describe(row) for row in rows[:SHOWN]],
+        "others": max(len(keys) - SHOWN, 0),
+    }
+    return TemplateResponse(request, "outbox/confirm.html", context)
+
+
+def record(request: HttpRequest, what: str, rows: Sequence[Model], *, otherwise: str, gone: bool = False) -> None:
+    """Log what was done to the rows and tell the operator, or say why there was nothing to do."""
+    if not rows:
+        messages.warning(request, f"Nothing was done. {otherwise}")
+        return
+    repair.log(request.user.get_username(), what, rows)
+    LogEntry.objects.bulk_create(
+        LogEntry(
+            user_id=request.user.pk,  # type: ignore[misc]
+            content_type=ContentType.objects.get_for_model(type(row)),
+            object_id=address(row),
+            object_repr=repair.describe(row)[:200],
+            action_flag=DELETION if gone else CHANGE,
+            change_message=f"{what}.",
+        )
+        for row in rows
+    )
+    meta = rows[0]._meta
+    messages.success(
+        request, f"{what} {len(rows):,} {meta.verbose_name if len(rows) == 1 else meta.verbose_name_plural}."
+    )

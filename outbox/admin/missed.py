@@ -1,0 +1,33 @@
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from outbox.admin.actions import bounded, confirmation, record
+from outbox.admin.base import PerDatabaseAdmin
+from outbox.admin.filters import ConsumerFilter, DatabaseFilter
+from outbox.models import MissedRange
+
+
+@admin.register(MissedRange)
+class MissedRangeAdmin(PerDatabaseAdmin):
+    list_display = ["consumer", "topic", "partition", "first_offset", "last_offset", "noticed_at"]
+    list_filter = [DatabaseFilter, ConsumerFilter]
+    fields = ["consumer", "topic", "partition", "first_offset", "last_offset", "noticed_at"]
+    actions = ["dismiss"]
+
+    def actions_for(self, row: MissedRange) -> list[str]:
+        return ["dismiss"]
+
+    def has_dismiss_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm("outbox.delete_missedrange")
+
+    @admin.action(description="Dismiss", permissions=["dismiss"])
+    def dismiss(self, request: HttpRequest, queryset: QuerySet[MissedRange]) -> HttpResponse | None:
+        ranges = bounded(request, queryset)
+        warning = "This removes the notice and recovers nothing. First send the events again with manage.py republish."
+        if question := confirmation(request, ranges, "Dismiss", warning):
+            return question
+        rows = list(ranges)
+        ranges.delete()
+        record(request, "Dismissed", rows, otherwise="They have already been dismissed.", gone=True)
+        return None

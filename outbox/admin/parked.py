@@ -1,0 +1,155 @@
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path
+from django.utils.html import format_html
+from django.utils.text import Truncator
+
+from outbox import codecs, repair
+from outbox.admin import dead_letters
+from outbox.admin.actions import bounded, confirmation, record
+from outbox.admin.base import PerDatabaseAdmin, block, table
+from outbox.admin.filters import ColumnFilter, ConsumerFilter, DatabaseFilter, chosen_database
+from outbox.inbox.messages import Message, Record
+from outbox.models import ParkedMessage, ParkedMessages
+
+State = ParkedMessage.State
+
+
+class ErrorFilter(ColumnFilter):
+    title = "error"
+    parameter_name = "error_kind"
+
+    def offered(self, request: HttpRequest) -> Iterable[str]:
+        newest = ParkedMessage.objects.using(chosen_database(request)).order_by("-pk")
+        return list(dict.fromkeys(newest.values_list("error_kind", flat=True)[:1000]))[:10]
+
+
+class GapFilter(admin.SimpleListFilter):
+    title = "cause of waiting"
+    parameter_name = "behind"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("gap", "Behind a gap")]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.behind_gaps() if self.value() else queryset
+
+
+@admin.register(ParkedMessage)
+class ParkedMessageAdmin(PerDatabaseAdmin):
+    list_display = ["message", "consumer", "aggregate_id", "sequence", "badge", "attempts", "problem", "parked_at"]
+    list_filter = [DatabaseFilter, "state", GapFilter, ConsumerFilter, ErrorFilter]
+    search_fields = ["aggregate_id"]
+    search_help_text = "The whole id of an aggregate, such as an order."
+    actions = ["retry", "discard", "fill_gaps", "skip_gaps"]
+    fieldsets = [
+        (None, {"fields": [("badge", "attempts", "retry_at"), "reason", ("consumer", "parked_at")]}),
+        ("Message", {"fields": ["event_id", ("aggregate_type", "aggregate_id", "sequence"), "payload"]}),
+        ("Failure", {"fields": ["full_traceback", ("out_of_turn", "passed")]}),
+        ("As it came from Kafka", {"fields": [("topic", "partition", "offset"), "headers", "raw_key", "raw_value"]}),
+    ]
+
+    def get_urls(self) -> list[URLPattern]:
+        grouped = self.admin_site.admin_view(lambda request: dead_letters.page(request, self))
+        return [path("dead-letters/", grouped, name="outbox_dead_letters"), *super().get_urls()]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[ParkedMessage]:
+        return super().get_queryset(request).defer("value", "packed_headers", "traceback")
+
+    @admin.display
+    def message(self, row: ParkedMessage) -> str:
+        return row.event_type or "Unreadable"
+
+    @admin.display(description="State")
+    def badge(self, row: ParkedMessage) -> str:
+        return format_html('<span class="outbox-badge {0}">{0}</span>', row.state)
+
+    @admin.display(description="Error")
+    def problem(self, row: ParkedMessage) -> str:
+        return Truncator(row.error.partition("\n")[0]).chars(80)
+
+    @admin.display(description="Why")
+    def reason(self, row: ParkedMessage) -> str:
+        if row.state != State.WAITING:
+            return block(row.error or "Its turn has come.")
+        if gaps := repair.gaps(_only(row)):
+            return f"An event of its aggregate before number {gaps[0].sequence} has not arrived."
+        return "An earlier message of its aggregate is parked."
+
+    @admin.display
+    def payload(self, row: ParkedMessage) -> str:
+        message = Message.unpark(row)
+        return block(codecs.display(message.content_type, message.record.value))
+
+    @admin.display(description="Traceback")
+    def full_traceback(self, row: ParkedMessage) -> str:
+        return block(row.traceback or "-")
+
+    @admin.display
+    def headers(self, row: ParkedMessage) -> str:
+        return table((name, repr(value).removeprefix("b")) for name, value in Record.of(row).headers)
+
+    @admin.display
+    def raw_key(self, row: ParkedMessage) -> str:
+        return block(repr(Record.of(row).key))
+
+    @admin.display
+    def raw_value(self, row: ParkedMessage) -> str:
+        return block(repr(Record.of(row).value))
+
+    def actions_for(self, row: ParkedMessage) -> list[str]:
+        if row.state == State.WAITING:
+            return ["fill_gaps", "skip_gaps"] if repair.gaps(_only(row)) else []
+        return ["retry", "discard"] if row.state == State.DEAD else ["retry"]
+
+    def has_repair_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm("outbox.repair_parkedmessage")
+
+    def has_republish_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm("outbox.republish_outboxevent")
+
+    @admin.action(description="Retry", permissions=["repair"])
+    def retry(self, request: HttpRequest, queryset: ParkedMessages) -> None:
+        retried = repair.retry(bounded(request, queryset.exclude(state=State.WAITING)))
+        record(request, "Retried", retried, otherwise="Only a dead or scheduled message can be retried.")
+
+    @admin.action(description="Discard", permissions=["repair"])
+    def discard(self, request: HttpRequest, queryset: ParkedMessages) -> HttpResponse | None:
+        dead = bounded(request, queryset.filter(state=State.DEAD))
+        warning = "These will never take effect, even if they are republished. The messages behind them go on."
+        if question := confirmation(request, dead, "Discard", warning):
+            return question
+        record(request, "Discarded", repair.discard(dead), otherwise="Only a dead letter can be discarded.", gone=True)
+        return None
+
+    @admin.action(description="Republish the missing events", permissions=["republish"])
+    def fill_gaps(self, request: HttpRequest, queryset: ParkedMessages) -> None:
+        filled = [
+            row
+            for row in repair.gaps(bounded(request, queryset.behind_gaps()))
+            if sum(repair.republish(events) for events in repair.missing_events(row))
+        ]
+        nothing = "Either there is no gap, or no outbox has sent what is missing: it is pending, refused or deleted."
+        record(request, "Republished what is missing before", filled, otherwise=nothing)
+
+    @admin.action(description="Skip the gap", permissions=["repair"])
+    def skip_gaps(self, request: HttpRequest, queryset: ParkedMessages) -> HttpResponse | None:
+        behind = bounded(request, queryset.behind_gaps())
+        warning = "The missing events will never take effect: should they still come, they are dropped."
+        if question := confirmation(request, behind, "Skip the gap before", warning):
+            return question
+        gaps = repair.gaps(behind)
+        hopeless = [row.pk for row in gaps if not any(events.exists() for events in repair.missing_events(row))]
+        if kept := len(gaps) - len(hopeless):
+            messages.warning(request, f"Gaps kept because an outbox still has their events: {kept}. Republish those.")
+        freed = repair.skip_gaps(ParkedMessage.objects.using(queryset.db).filter(pk__in=hopeless))
+        record(request, "Skipped the gap before", freed, otherwise="Only a gap that nothing can fill is skipped.")
+        return None
+
+
+def _only(row: ParkedMessage) -> QuerySet[ParkedMessage]:
+    return ParkedMessage.objects.using(row._state.db).filter(pk=row.pk)

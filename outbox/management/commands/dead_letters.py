@@ -1,0 +1,105 @@
+from typing import Any
+from uuid import UUID
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db.models import Q, QuerySet
+
+from outbox import consumers, repair
+from outbox.conf import databases
+from outbox.errors import is_outage
+from outbox.models import OutboxEvent, ParkedMessage
+
+FILTERS = ("database", "consumer", "error", "id")
+
+
+class Command(BaseCommand):
+    help = "List, retry or discard dead letters, or the events that the broker has refused."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("action", choices=["list", "retry", "discard"])
+        parser.add_argument("--database", action="append", choices=databases(), help="Default: every database.")
+        side = parser.add_mutually_exclusive_group()
+        side.add_argument("--consumer", choices=sorted(consumers.registry))
+        side.add_argument("--refused", action="store_true", help="Take refused outbox events instead.")
+        parser.add_argument("--error", type=str.strip, help="Any part of the error, or of its group's name in admin.")
+        parser.add_argument(
+            "--id", action="append", type=str.strip, help="An event's or an aggregate's id. Repeatable."
+        )
+        parser.add_argument("--all", action="store_true", help="Allow discarding with no filter.")
+
+    def handle(self, *, action: str, **chosen: Any) -> None:
+        # An unset shell variable must not widen the selection.
+        if chosen["error"] == "" or "" in (chosen["id"] or ()):
+            raise CommandError("--error and --id cannot be empty.")
+        if action == "discard" and not (chosen["all"] or any(chosen[name] for name in FILTERS)):
+            raise CommandError(
+                "Discarding is final. Choose with --database, --consumer, --error or --id, or say --all."
+            )
+        count, outages = 0, []
+        for alias in dict.fromkeys(chosen["database"] or databases()):
+            rows = _refused(alias, chosen) if chosen["refused"] else _dead(alias, chosen)
+            try:
+                count += self._list(rows) if action == "list" else _repair(action, rows)
+            except Exception as error:
+                if not is_outage(error):
+                    raise
+                outages.append(f"{alias} is unavailable: {error}")
+        done = {"list": "Found", "retry": "Retried", "discard": "Discarded"}[action]
+        self.stdout.write(
+            f"{done} {count} {'refused event' if chosen['refused'] else 'dead letter'}{'s' * (count != 1)}."
+        )
+        if outages:
+            raise CommandError("\n".join(outages))
+
+    def _list(self, rows: QuerySet[Any]) -> int:
+        count = 0
+        for row in rows.order_by("pk").iterator():
+            who, event_id = (row.consumer, row.event_id) if isinstance(row, ParkedMessage) else ("-", row.id)
+            columns = rows.db, who, event_id, row.event_type, row.aggregate_id, row.attempts, row.error.split("\n")[0]
+            self.stdout.write("\t".join(_printable(str(column)) for column in columns))
+            count += 1
+        return count
+
+
+def _dead(using: str, chosen: dict[str, Any]) -> QuerySet[ParkedMessage]:
+    rows = ParkedMessage.objects.using(using).filter(state=ParkedMessage.State.DEAD).defer("value", "traceback")
+    if chosen["consumer"]:
+        rows = rows.filter(consumer=chosen["consumer"])
+    if text := chosen["error"]:
+        rows = rows.filter(Q(error__icontains=text) | Q(error_kind__icontains=text))
+    if ids := chosen["id"]:
+        rows = rows.filter(Q(event_id__in=ids) | Q(aggregate_id__in=ids))
+    return rows
+
+
+def _refused(using: str, chosen: dict[str, Any]) -> QuerySet[OutboxEvent]:
+    rows = OutboxEvent.objects.using(using).filter(status=OutboxEvent.Status.REFUSED).defer("payload")
+    if text := chosen["error"]:
+        rows = rows.filter(error__icontains=text)
+    if ids := chosen["id"]:
+        rows = rows.filter(Q(id__in=[text for text in ids if _is_uuid(text)]) | Q(aggregate_id__in=ids))
+    return rows
+
+
+def _repair(action: str, rows: QuerySet[Any]) -> int:
+    done: list[Any]
+    if rows.model is OutboxEvent:
+        done = list(rows)
+        repair.resend_refused(rows.filter(pk__in=[row.pk for row in done]), as_placeholder=action == "discard")
+    else:
+        done = repair.discard(rows) if action == "discard" else repair.retry(rows)
+    repair.log("manage.py dead_letters", "Discarded" if action == "discard" else "Retried", done)
+    return len(done)
+
+
+def _is_uuid(text: str) -> bool:
+    try:
+        UUID(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _printable(text: str) -> str:
+    """Keep a message's control characters from breaking the columns or steering the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

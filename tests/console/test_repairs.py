@@ -1,0 +1,124 @@
+from io import StringIO
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.core.management import CommandError, call_command
+
+from outbox.admin.base import list_url, url_of
+from outbox.models import MissedRange, OutboxEvent, ParkedMessage
+from tests.outbox.tally import DB, Counted, record, write
+from tests.outbox.views import parked
+
+pytestmark = pytest.mark.django_db(databases=["default", "orders", "payments", "inventory"])
+events = OutboxEvent.objects.using(DB).order_by("pk")
+
+
+def act(client, action, model=ParkedMessage, **fields):
+    data = {"action": action, "select_across": 1, "_selected_action": 0, **fields}
+    return client.post(list_url(model, DB), data, follow=True)
+
+
+def confirm(client, action, model=ParkedMessage):
+    return act(client, action, model, confirmed=",".join(map(str, act(client, action, model).context["keys"])))
+
+
+def run(*arguments):
+    call_command(*arguments, stdout=(out := StringIO()))
+    return out.getvalue()
+
+
+def test_a_retry_needs_its_own_permission_and_is_logged(receive, allowed, caplog):
+    receive(record("bad", 1))
+    act(allowed("view_parkedmessage"), "retry")
+    assert parked().get().state == "dead"
+
+    act(allowed("view_parkedmessage", "repair_parkedmessage"), "retry")
+
+    assert parked().get().state == "scheduled"
+    assert LogEntry.objects.get().change_message == "Retried."
+    assert "Retried by operator" in caplog.text
+
+
+def test_a_discard_takes_only_what_was_confirmed(receive, admin_client):
+    receive(record("bad", 1))
+    [key] = act(admin_client, "discard").context["keys"]
+    receive(record("bad later", 1))
+    assert parked().count() == 2
+
+    act(admin_client, "discard", confirmed=f"{key},")
+
+    assert parked().get().aggregate_id == "bad later"
+
+
+def test_a_messages_text_stays_text(receive, admin_client):
+    receive(record("bad<script>no", 1), record("junk", 1)._replace(value=b"\xff<script>no", headers=[]))
+    pages = [admin_client.get(url) for url in (list_url(ParkedMessage, DB), *map(url_of, parked()))]
+
+    for page in (*pages, act(admin_client, "discard")):
+        assert "&lt;script&gt;no" in page.text
+        assert "<script>no" not in page.text
+
+
+def test_a_gap_is_filled_from_the_outbox_and_skipped_only_if_nothing_can_fill_it(receive, admin_client):
+    write(Counted("kept", 1), Counted("kept", 2))
+    events.update(status="PROCESSED")
+    receive(record("kept", 2), record("lost", 2))
+
+    act(admin_client, "fill_gaps")
+    confirm(admin_client, "skip_gaps")
+
+    assert [event.status for event in events.all()] == ["PENDING", "PROCESSED"]
+    assert [(row.aggregate_id, row.state) for row in parked()] == [("kept", "waiting"), ("lost", "scheduled")]
+
+
+def test_a_refused_event_is_discarded_only_with_the_permission(allowed):
+    write(Counted("a", 1))
+    events.update(status="REFUSED")
+    act(allowed("view_outboxevent"), "retry", OutboxEvent)
+    assert events.get().status == "REFUSED"
+
+    confirm(allowed("view_outboxevent", "republish_outboxevent"), "discard", OutboxEvent)
+
+    assert (events.get().status, events.get().discarded) == ("PENDING", True)
+
+
+def test_a_missed_range_can_be_dismissed(admin_client):
+    MissedRange.objects.using(DB).create(consumer="orders", topic="t", partition=0, first_offset=0, last_offset=5)
+    confirm(admin_client, "dismiss", MissedRange)
+    assert not MissedRange.objects.using(DB).exists()
+
+
+def test_the_command_lists_retries_and_discards_what_is_chosen(receive, caplog):
+    receive(record("bad a", 1), record("bad b", 1), record("bad c", 1))
+
+    assert "Found 3 dead letters." in run("dead_letters", "list", "--error", "permanent")
+    run("dead_letters", "retry", "--id", "bad a")
+    run("dead_letters", "discard", "--id", "bad b")
+
+    assert [(row.aggregate_id, row.state) for row in parked()] == [("bad a", "scheduled"), ("bad c", "dead")]
+    assert "Discarded by manage.py dead_letters" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("dead_letters discard", "--all"),
+        ("dead_letters discard --database=orders --id=", "empty"),
+        ("republish --database=orders", "Choose"),
+        ("republish --since=03/04/2026", "cannot be read"),
+    ],
+)
+def test_a_command_refuses_an_unclear_selection(line, complaint):
+    with pytest.raises(CommandError, match=complaint):
+        run(*line.split())
+
+
+@pytest.mark.parametrize("since", ["2h", "90 minutes ago", "yesterday", "0:00", "2021-03-01", "2021-03-01 9:30 UTC"])
+def test_republishing_takes_times_as_people_type_them(since):
+    write(Counted("old", 1), Counted("new", 1))
+    events.update(status="PROCESSED")
+    events.filter(aggregate_id="old").update(created_at="2020-01-01T00:00Z")
+
+    run("republish", "--since", since)
+
+    assert events.get(status="PENDING").aggregate_id == "new"
