@@ -56,7 +56,7 @@ class Timeline:
         events = [event for probe in outboxes.values() for event in probe.value or ()]
         ids = [str(event.id) for event in events]
         inboxes = {a: Probe(_receipts, a, str(order_id), ids) for a, probe in outboxes.items() if not probe.problem}
-        self.problems = {alias: p.problem for alias, p in [*outboxes.items(), *inboxes.items()] if p.problem}
+        self.problems = {a: problem for a in outboxes if (problem := outboxes[a].problem or inboxes[a].problem)}
         receipts: dict[str, dict[str, ProcessedEvent | ParkedMessage]] = defaultdict(dict)
         for probe in inboxes.values():
             for receipt in probe.value or ():
@@ -80,7 +80,7 @@ class Timeline:
                 span,
                 entry,
                 began=span.start - first,
-                ended=span.end and span.end - first,
+                ended=span.end - first if span.end else None,
                 left=100 * (span.start - first) / whole,
                 width=100 * ((span.end or now) - span.start) / whole,
             )

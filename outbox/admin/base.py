@@ -98,7 +98,7 @@ class PerDatabaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         context |= {
             "address": address(row),
             "list_url": list_url(self.model, row._state.db, q=getattr(row, "aggregate_id", "")),
-            "buttons": [(name, allowed[name][2]) for name in self.actions_for(row) if name in allowed],
+            "buttons": [action[1:] for name in self.actions_for(row) if (action := allowed.get(name))],
         }
         return super().render_change_form(request, context, *args, **kwargs)
 
