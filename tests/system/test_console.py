@@ -1,0 +1,50 @@
+"""An operator at work, in Chromium, on a whole stack."""
+
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import page, sign_in  # noqa: F401
+from tests.support.shop import Shop
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+
+@contextmanager
+def reservations_refused(shop):
+    shop.sql("inventory", "ALTER TABLE inventory_reservation ADD CONSTRAINT stocktaking CHECK (false) NOT VALID")
+    try:
+        yield
+    finally:
+        shop.sql("inventory", "ALTER TABLE inventory_reservation DROP CONSTRAINT stocktaking")
+
+
+def test_an_operator_finds_a_dead_letter_reads_why_retries_it_and_sees_the_order_complete(stack, page):  # noqa: F811
+    shop = Shop(stack)
+    sku = shop.new_product(on_hand=5)
+    sign_in(page, shop.env)
+    with reservations_refused(shop):
+        order = shop.order(sku)
+        dead = "SELECT id FROM outbox_parkedmessage WHERE state = 'dead' AND aggregate_id = %s"
+        eventually(lambda: shop.sql("inventory", dead, order))
+
+        page.get_by_role("link", name="Overview").click()
+        page.get_by_role("link", name="1 dead letter").click()
+        expect(page.get_by_role("heading", name="IntegrityError")).to_contain_text("stocktaking")
+        page.get_by_role("link", name="Read the newest").click()
+        expect(page.locator(".field-full_traceback")).to_contain_text("in reserve_stock")
+        expect(page.locator(".field-payload")).to_contain_text(order)
+        assert shop.outcome(order) is None
+
+    page.get_by_role("button", name="Retry").click()
+    expect(page.locator(".messagelist")).to_contain_text("Retried 1 parked message.")
+    assert shop.outcomes([order]) == ["confirmed"]
+
+    page.goto(f"{shop.env['ORDERBOX_URL']}/admin/orders/order/?q={order}")
+    page.get_by_role("link", name="Timeline").click()
+    expect(page.locator("#order-status")).to_have_text("confirmed")
+    expect(page.locator("tr.handling", has_text="4 attempts")).to_contain_text("inventory applied")
+    expect(page.locator("tr.message", has_text="OrderConfirmed")).to_be_visible()
+    assert shop.available(sku) == 4
