@@ -6,7 +6,7 @@ from outbox import Event
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProductChanged(Event, aggregate="product", key="sku", snapshot=True):
+class ProductChanged(Event, aggregate="product", key="sku", owner="inventory", snapshot=True):
     """A product as it is now."""
 
     sku: str
@@ -15,7 +15,7 @@ class ProductChanged(Event, aggregate="product", key="sku", snapshot=True):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReservationEvent(Event, aggregate="reservation", key="order_id"):
+class ReservationEvent(Event, aggregate="reservation", key="order_id", owner="inventory"):
     order_id: UUID
 
 

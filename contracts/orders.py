@@ -22,7 +22,7 @@ class Address:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OrderEvent(Event, aggregate="order", key="order_id"):
+class OrderEvent(Event, aggregate="order", key="order_id", owner="orders"):
     order_id: UUID
     customer_id: int
     customer_email: str

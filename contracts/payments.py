@@ -6,7 +6,7 @@ from outbox import Event
 
 
 @dataclass(frozen=True, kw_only=True)
-class PaymentEvent(Event, aggregate="payment", key="order_id"):
+class PaymentEvent(Event, aggregate="payment", key="order_id", owner="payments"):
     order_id: UUID
 
 

@@ -1,6 +1,12 @@
 from collections import Counter
 
-from contracts.inventory import InventoryReleased, InventoryReserved, ProductChanged
+from contracts.inventory import (
+    InventoryRejected,
+    InventoryReleased,
+    InventoryReserved,
+    ProductChanged,
+    ReservationEvent,
+)
 from contracts.orders import OrderCancelled, OrderCreated
 from inventory import catalogue, services
 from inventory.models import DATABASE
@@ -9,7 +15,7 @@ from outbox import Consumer, PermanentError
 consumer = Consumer("inventory", using=DATABASE)
 
 
-@consumer.on(OrderCreated)
+@consumer.on(OrderCreated, publishes=[InventoryReserved, InventoryRejected])
 def reserve_stock(event: OrderCreated) -> None:
     basket: Counter[str] = Counter()
     for line in event.items:
@@ -19,7 +25,7 @@ def reserve_stock(event: OrderCreated) -> None:
     services.reserve(event.order_id, basket)
 
 
-@consumer.on(OrderCancelled)
+@consumer.on(OrderCancelled, publishes=[InventoryReleased])
 def release_stock(event: OrderCancelled) -> None:
     services.release(event.order_id)
 
@@ -34,11 +40,6 @@ def repair_changed_product(event: ProductChanged) -> None:
     catalogue.repair_product(event.sku)
 
 
-@cache_consumer.on(InventoryReserved)
-def repair_reserved_products(event: InventoryReserved) -> None:
-    catalogue.repair_basket(event.order_id)
-
-
-@cache_consumer.on(InventoryReleased)
-def repair_released_products(event: InventoryReleased) -> None:
+@cache_consumer.on(InventoryReserved, InventoryReleased)
+def repair_basket(event: ReservationEvent) -> None:
     catalogue.repair_basket(event.order_id)

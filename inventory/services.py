@@ -11,7 +11,8 @@ from contracts.inventory import InventoryRejected, InventoryReleased, InventoryR
 from inventory import queries
 from inventory.catalogue import cache
 from inventory.models import DATABASE, Product, Reservation, ReservationLine
-from outbox import publish
+from outbox import origin, publish
+from outbox.transactions import watched_transaction
 
 Precondition = Callable[[Product | None], bool]
 
@@ -27,7 +28,8 @@ class BelowReserved(Exception):
         super().__init__(f"Orders have reserved {reserved}, so the count on hand cannot be less.")
 
 
-@transaction.atomic(using=DATABASE)
+@origin("PUT /products/{sku}", publishes=[ProductChanged])
+@watched_transaction(DATABASE)
 def put_product(
     *, sku: str, name: str, price: Decimal, on_hand: int, only_if: Precondition | None = None
 ) -> tuple[Product, bool]:
@@ -52,12 +54,13 @@ def put_product(
     return product, created
 
 
+@origin("manage.py republish_products", publishes=[ProductChanged])
 def announce_catalogue() -> int:
     """Publish the current state of every product, and return how many there are."""
     skus = list(Product.objects.values_list("sku", flat=True))
     for sku in skus:
         # Under the lock, or a price that was read before an edit could get a later number than the edit's.
-        with transaction.atomic(using=DATABASE):
+        with watched_transaction(DATABASE):
             _announce(Product.objects.select_for_update(no_key=True).get(sku=sku))
     return len(skus)
 

@@ -12,7 +12,7 @@ from contracts.orders import Address, OrderCreated
 from orders import clock, idempotency, pricing
 from orders.errors import PriceChanged
 from orders.models import Order
-from outbox import publish
+from outbox import origin, publish
 
 
 class Placed(NamedTuple):
@@ -20,6 +20,7 @@ class Placed(NamedTuple):
     replayed: bool
 
 
+@origin("POST /orders", publishes=[OrderCreated])
 @transaction.atomic(using="orders")
 def place_order(
     *,

@@ -4,12 +4,11 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from django.db import transaction
-
 from contracts.orders import OrderCancelled, OrderConfirmed, OrderEvent
 from orders.errors import TooLate
 from orders.models import FINAL, CancelReason, Order, Status
-from outbox import PermanentError, caused_by, current_cause, publish
+from outbox import PermanentError, caused_by, current_cause, origin, publish
+from outbox.transactions import watched_transaction
 
 STATE = ("status", "cancel_reason", "stock_reserved", "payment_authorized", "sequence", "due", "cause")
 
@@ -34,7 +33,8 @@ def record_refusal(order_id: UUID, reason: CancelReason) -> None:
         _cancel(order, reason)
 
 
-@transaction.atomic(using="orders")
+@origin("POST /orders/{id}/cancel", publishes=[OrderCancelled])
+@watched_transaction("orders")
 def request_cancellation(order_id: UUID) -> Order:
     """Cancel an order that has not shipped. Asking again changes nothing, so a client can safely retry."""
     order = _lock(order_id)
@@ -46,6 +46,7 @@ def request_cancellation(order_id: UUID) -> Order:
     return order
 
 
+@origin("An order's deadline", publishes=[OrderCancelled])
 def time_out(order: Order) -> None:
     """Give up on an overdue order, which the caller has locked."""
     with caused_by(order.cause):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from outbox import tracing
+from outbox import flows, tracing
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +16,8 @@ class Cause:
     correlation_id: str
     hops: int
     traceparent: str
+    trail: str = ""  # The types of the chain's messages, oldest first.
+    step: str = ""  # The id of the handler, once the cause is stored.
 
 
 current: ContextVar[Cause | None] = ContextVar("outbox_cause", default=None)
@@ -33,16 +35,24 @@ def following(cause: Cause | None) -> Iterator[None]:
 
 def current_cause() -> str:
     """The event being handled, as text to store beside work that finishes later. Empty outside a handler."""
-    cause = current.get()
-    return msgspec.json.encode(replace(cause, traceparent=tracing.traceparent())).decode() if cause else ""
+    cause, step = current.get(), flows.current.get()
+    if cause is None:
+        return ""
+    return msgspec.json.encode(replace(cause, traceparent=tracing.traceparent(), step=step.id if step else "")).decode()
 
 
 @contextmanager
 def caused_by(cause: str) -> Iterator[None]:
-    """Publish as if still inside the handler in which `current_cause()` returned this text."""
+    """Publish as if still inside the handler in which `current_cause()` returned this text.
+
+    That handler's declaration says what may be published, unless this is called inside an origin, which has its own.
+    """
     stored = msgspec.json.decode(cause, type=Cause) if cause else None
     if stored == current.get():
         yield  # Following it again would step out of the spans that have been opened since.
         return
-    with following(stored), tracing.about({"event_id": stored.event_id} if stored else {}):
+    step = flows.current.get()
+    if stored and (step is None or step.trigger):
+        step = flows.registry.get(stored.step)
+    with following(stored), flows.running(step), tracing.about({"event_id": stored.event_id} if stored else {}):
         yield

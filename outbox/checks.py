@@ -10,13 +10,14 @@ from django.conf import settings
 from django.core.checks import CheckMessage, Error, register
 from django.db import connections, router
 
-from outbox import consumers
+from outbox import consumers, flows
 from outbox.conf import Options, databases, options
+from outbox.flow_checks import check_flows
 
 
 @register()
 def check_outbox(**_: Any) -> list[CheckMessage]:
-    return [*_settings(), *_consumers()]
+    return [*_settings(), *_consumers(), *check_flows(flows.steps())]
 
 
 def _settings() -> Iterator[Error]:

@@ -5,14 +5,14 @@ from typing import TypeVar
 import msgspec
 
 from outbox.errors import PermanentError
-from outbox.events import Event
+from outbox.events import BaseMessage
 
-E = TypeVar("E", bound=Event)
+E = TypeVar("E", bound=BaseMessage)
 
 JSON = "application/json"
 
 
-def encode(event: Event) -> tuple[str, bytes]:
+def encode(event: BaseMessage) -> tuple[str, bytes]:
     """Return the content type and the payload, or raise ValueError if a consumer could not read it."""
     try:
         payload = msgspec.json.encode(event)

@@ -31,11 +31,13 @@ class Options:
     frozen_timeout: float = 15.0
 
     consumer_batch_size: int = 200
+    max_hops: int = 32
     max_attempts: int = 8
     first_retry_delay: float = 1.0
     max_retry_delay: float = 300.0
 
-    keep_sent: timedelta = timedelta(days=7)
+    # Longer than Kafka's default week, or a record that it has deleted unread would be gone from here too.
+    keep_sent: timedelta = timedelta(days=14)
     # A sent row can be republished on its last day, and Kafka then keeps it for another week by default.
     keep_processed: timedelta = timedelta(days=30)
 

@@ -1,9 +1,17 @@
-from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from outbox.events import Event
+from outbox import flows
+from outbox.events import BaseMessage
+from outbox.flows import Step
 
-E = TypeVar("E", bound=Event)
+M = TypeVar("M", bound=BaseMessage)
+
+
+class Handler(NamedTuple):
+    kind: type[BaseMessage]
+    call: Callable[[Any], object]
+    step: Step
 
 
 class Consumer:
@@ -39,17 +47,33 @@ class Consumer:
         self.start = start
         self.pass_dead_letters = pass_dead_letters
         self.copy_dead_letters = copy_dead_letters
-        self._handlers: dict[tuple[str, str], tuple[type[Event], Callable[[Any], object]]] = {}
+        self._handlers: dict[tuple[str, str], Handler] = {}
         registry[name] = self
 
-    def on(self, kind: type[E]) -> Callable[[Callable[[E], None]], Callable[[E], None]]:
-        """Make the decorated function this consumer's handler for one type of event."""
+    def on(
+        self, *kinds: type[M], publishes: Iterable[type[BaseMessage]] = (), loops: bool = False
+    ) -> Callable[[Callable[[M], None]], Callable[[M], None]]:
+        """Make the decorated function this consumer's handler for these types of message.
 
-        def register(handler: Callable[[E], None]) -> Callable[[E], None]:
-            key = kind._meta.aggregate, kind.__name__
-            if key in self._handlers:
-                raise ValueError(f"Consumer {self.name!r} already has a handler for {kind.__name__}.")
-            self._handlers[key] = kind, handler
+        It may publish only what `publishes` lists, at once or in work that keeps its cause. `loops` declares that a
+        cycle through it is intended.
+        """
+
+        def register(handler: Callable[[M], None]) -> Callable[[M], None]:
+            for kind in kinds:
+                key = kind._meta.aggregate, kind.__name__
+                if key in self._handlers:
+                    raise ValueError(f"Consumer {self.name!r} already has a handler for {kind.__name__}.")
+                step = Step(
+                    name=handler.__name__,
+                    module=handler.__module__,
+                    consumer=self.name,
+                    trigger=kind,
+                    publishes=tuple(publishes),
+                    loops=loops,
+                )
+                flows.registry[step.id] = step
+                self._handlers[key] = Handler(kind, handler, step)
             return handler
 
         return register
@@ -59,7 +83,7 @@ class Consumer:
 
     def _snapshot_types(self) -> set[str]:
         """The aggregate types of which this consumer handles nothing but snapshots."""
-        ordered = {kind._meta.aggregate for kind, _ in self._handlers.values() if not kind._meta.snapshot}
+        ordered = {kind._meta.aggregate for kind, _, _ in self._handlers.values() if not kind._meta.snapshot}
         return set(self._aggregate_types()) - ordered
 
 

@@ -41,6 +41,7 @@ class OutboxEvent(models.Model):
     correlation_id = models.TextField()
     causation_id = models.TextField()
     hops = models.TextField()
+    trail = models.TextField(db_default="")
     content_type = models.TextField()
     traceparent = models.TextField()
 
@@ -61,6 +62,7 @@ class OutboxEvent(models.Model):
         "ce_correlationid": "correlation_id",
         "ce_causationid": "causation_id",
         "ce_hops": "hops",
+        "ce_trail": "trail",
         "content-type": "content_type",
         "traceparent": "traceparent",
     }

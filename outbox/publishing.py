@@ -6,13 +6,14 @@ from urllib.parse import quote
 from django.db import connections
 from opentelemetry.trace import SpanKind
 
-from outbox import causes, codecs, tracing, wakeups
+from outbox import causes, codecs, flows, tracing, wakeups
 from outbox.conf import options
-from outbox.events import Event
+from outbox.events import BaseMessage
 from outbox.transactions import require_transaction
 
 SHARDS = 64
 MAX_ID_LENGTH = 200
+MAX_TRAIL_LENGTH = 2000
 
 # The counter row stays locked until commit, so one aggregate's events commit in the order of their numbers, and a
 # rollback gives its number back.
@@ -25,12 +26,12 @@ _INSERT = """
     )
     INSERT INTO outbox_event (
         id, aggregate_type, aggregate_id, event_type, shard, payload, content_type,
-        source, correlation_id, causation_id, hops, traceparent,
+        source, correlation_id, causation_id, hops, trail, traceparent,
         sequence, padded_sequence, created_at, time
     )
     SELECT
         %(id)s, %(aggregate_type)s, %(aggregate_id)s, %(event_type)s, %(shard)s, %(payload)s, %(content_type)s,
-        %(source)s, %(correlation_id)s, %(causation_id)s, %(hops)s, %(traceparent)s,
+        %(source)s, %(correlation_id)s, %(causation_id)s, %(hops)s, %(trail)s, %(traceparent)s,
         sequence, lpad(sequence::text, 20, '0'), now, to_char(now AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
     FROM counter
     RETURNING sequence
@@ -42,12 +43,13 @@ class Published(NamedTuple):
     sequence: int
 
 
-def publish(event: Event, *, using: str = "default") -> Published:
+def publish(event: BaseMessage, *, using: str = "default") -> Published:
     """Write the event in the open transaction of `using`. It reaches Kafka if and only if that commits.
 
     An event that is invalid or too large raises ValueError here, in its writer, and never reaches a relay.
     """
     require_transaction(using)
+    flows.require_declared(type(event))
     content_type, payload = codecs.encode(event)
     if len(payload) > (limit := options().max_payload_bytes):
         raise ValueError(f"This {type(event).__name__} takes {len(payload):,} bytes, and the limit is {limit:,}.")
@@ -66,6 +68,7 @@ def publish(event: Event, *, using: str = "default") -> Published:
         "correlation_id": cause.correlation_id if cause else str(event_id),
         "causation_id": cause.event_id if cause else str(event_id),
         "hops": str(cause.hops + 1 if cause else 1),
+        "trail": f"{cause.trail if cause else ''} {type(event).__name__}"[-MAX_TRAIL_LENGTH:].lstrip(),
     }
     ids = {"event_id": str(event_id), "aggregate_type": aggregate_type, "aggregate_id": aggregate_id}
     with tracing.span(f"publish {row['event_type']}", SpanKind.PRODUCER, ids), connections[using].cursor() as sql:
@@ -76,7 +79,7 @@ def publish(event: Event, *, using: str = "default") -> Published:
     return Published(event_id, sequence)
 
 
-def _aggregate_id(event: Event) -> str:
+def _aggregate_id(event: BaseMessage) -> str:
     value = getattr(event, event._meta.key)
     text = str(value)
     if value is None or not 0 < len(text) <= MAX_ID_LENGTH or "\0" in text:

@@ -8,17 +8,17 @@ from django.utils import timezone
 
 from outbox import broker, codecs, events
 from outbox.consumers import Consumer
-from outbox.events import Event
+from outbox.events import BaseMessage
 from outbox.inbox.delivery import Delivery
 from outbox.inbox.messages import Headers, Message, Record
 from outbox.models import OutboxEvent, Progress
 
 __all__ = ["deliver", "published"]
 
-E = TypeVar("E", bound=Event)
+E = TypeVar("E", bound=BaseMessage)
 
 
-def published(using: str = "default", of: type[E] = Event) -> list[E]:  # type: ignore[assignment]
+def published(using: str = "default", of: type[E] = BaseMessage) -> list[E]:  # type: ignore[assignment]
     """The events in this database's outbox, oldest first, optionally of one type."""
     rows = OutboxEvent.objects.using(using).order_by("position")
     decoded = (
@@ -28,7 +28,7 @@ def published(using: str = "default", of: type[E] = Event) -> list[E]:  # type: 
     return [event for event in decoded if isinstance(event, of)]
 
 
-def deliver(consumer: Consumer, *events: Event) -> None:
+def deliver(consumer: Consumer, *events: BaseMessage) -> None:
     """Put each event through the consumer's real inbox, as its aggregate's next. A handler's error is raised."""
     for event in events:
         aggregate = event._meta.aggregate, str(getattr(event, event._meta.key))
@@ -42,7 +42,7 @@ def deliver(consumer: Consumer, *events: Event) -> None:
             delivery.save()
 
 
-def _record(event: Event, key: str, sequence: int) -> Record:
+def _record(event: BaseMessage, key: str, sequence: int) -> Record:
     content_type, payload = codecs.encode(event)
     headers: Headers = [
         ("ce_id", str(uuid.uuid4()).encode()),

@@ -1,5 +1,7 @@
 """Waking the relay after a commit. Only a hint: polling covers a wake-up that is lost."""
 
+import logging
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -7,6 +9,8 @@ import psycopg
 from django.db import DatabaseError, connections, transaction
 
 from outbox.errors import Unavailable
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,15 @@ class Listener:
     def __init__(self, using: str) -> None:
         self._using = using
         self._connection: psycopg.Connection | None = None
+        self._behind_pooler = False
 
     def wait(self, timeout: float) -> None:
+        if self._behind_pooler:
+            time.sleep(timeout)
+            return
         try:
             if self._connection is None:
-                self._connection = psycopg.connect(**connections[self._using].get_connection_params(), autocommit=True)
-                self._connection.execute("LISTEN outbox")
+                self._listen()
                 return  # A commit may have slipped in before the LISTEN.
             for _ in self._connection.notifies(timeout=timeout, stop_after=1):
                 pass
@@ -48,3 +55,14 @@ class Listener:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
+
+    def _listen(self) -> None:
+        self._connection = psycopg.connect(**connections[self._using].get_connection_params(), autocommit=True)
+        # A pooler makes up the process id that it greets with. Behind one, LISTEN would stay on a shared server
+        # connection, and the wake-ups would go to whichever client had it next.
+        if self._connection.execute("SELECT pg_backend_pid()").fetchone() == (self._connection.info.backend_pid,):
+            self._connection.execute("LISTEN outbox")
+        else:
+            logger.info("%s is behind a connection pooler, so its relay only polls", self._using)
+            self._behind_pooler = True
+            self.close()

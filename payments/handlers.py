@@ -9,7 +9,7 @@ consumer = Consumer("payments", using="payments")
 cache_consumer = Consumer("payments-cache", using="payments")
 
 
-@consumer.on(OrderCreated)
+@consumer.on(OrderCreated, publishes=[PaymentRequested, PaymentAuthorized, PaymentFailed])
 def authorize_payment(event: OrderCreated) -> None:
     services.authorize(
         order_id=event.order_id,
@@ -20,14 +20,11 @@ def authorize_payment(event: OrderCreated) -> None:
     )
 
 
-@consumer.on(OrderCancelled)
+@consumer.on(OrderCancelled, publishes=[PaymentVoided])
 def void_payment(event: OrderCancelled) -> None:
     services.void(order_id=event.order_id, customer_id=event.customer_id, amount=event.total, currency=event.currency)
 
 
+@cache_consumer.on(PaymentRequested, PaymentAuthorized, PaymentFailed, PaymentVoided)
 def repair_cache(event: PaymentEvent) -> None:
     services.repair_cache(event.order_id)
-
-
-for change in (PaymentRequested, PaymentAuthorized, PaymentFailed, PaymentVoided):
-    cache_consumer.on(change)(repair_cache)

@@ -80,6 +80,8 @@ def _observe(claimed: Payment, intent: Intent | None) -> Payment:
 
 def _fail(claimed: Payment, *, reason: str) -> Payment:
     with leases.fenced(claimed) as payment:
+        if payment.wanted == Wanted.VOIDED:  # Cancelled mid-call, and a declined card holds nothing.
+            return _conclude(payment, Status.VOIDED)
         return _conclude(payment, Status.FAILED, reason=reason)
 
 

@@ -2,19 +2,22 @@ import logging
 import re
 import traceback
 from collections.abc import Iterable
+from datetime import timedelta
 from functools import partial
 from itertools import chain, islice
 
 from django.db import connections, transaction
+from django.utils import timezone
 from opentelemetry.trace import SpanKind
 
-from outbox import causes, codecs, tracing
+from outbox import causes, codecs, flows, tracing
+from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.errors import PermanentError, is_conflict, is_outage, next_try, storable
-from outbox.inbox import dead_letters
+from outbox.inbox import dead_letters, rules
 from outbox.inbox.ledger import Ledger
 from outbox.inbox.messages import Aggregate, Message
-from outbox.inbox.rules import Turn, turn
+from outbox.inbox.rules import Turn
 from outbox.models import ParkedMessage, ProcessedEvent
 from outbox.transactions import after_commit
 from outbox.workers import pulse
@@ -98,15 +101,12 @@ class Delivery:
     def _admit(self, message: Message) -> bool:
         """Return whether the message's handler is to run now. If not, it has been dropped or parked."""
         line = self.ledger.lines[message.aggregate]
-        line.blockers.discard(message.id)
+        line.blockers.pop(message.id, None)
         newest_wins = message.aggregate[0] in self._snapshot_types
         if message.problem:
             self._fail(message, UnreadableMessage(message.problem))
             return False
-        its_turn = Turn.NOW
-        if not (message.row and message.row.out_of_turn):
-            its_turn = turn(message, line, newest_wins=newest_wins, from_first=self._consumer.start == "first")
-        match its_turn:
+        match rules.turn(message, line, newest_wins=newest_wins, from_first=self._consumer.start == "first"):
             case Turn.NOW if (message.aggregate[0], message.type) in self._consumer._handlers:
                 return True
             case Turn.NOW:
@@ -122,6 +122,7 @@ class Delivery:
 
     def _attempt(self, message: Message) -> None:
         try:
+            rules.check_hops(message)
             self._call_handler(message)
             if self._guarded:
                 connections[self._consumer.using].check_constraints()
@@ -131,9 +132,10 @@ class Delivery:
             raise _HandlerFailed(message, error) from error
 
     def _call_handler(self, message: Message) -> None:
-        kind, handler = self._consumer._handlers[message.aggregate[0], message.type]
+        kind, handler, step = self._consumer._handlers[message.aggregate[0], message.type]
         with (
             causes.following(message.cause),
+            flows.running(step),
             tracing.about(_ids(self._consumer, message)),
             tracing.span(f"handle {message.type}", SpanKind.CONSUMER),
         ):
@@ -143,7 +145,12 @@ class Delivery:
 
     def _hold(self, message: Message) -> None:
         row = message.parked(self._consumer.name)
-        if row.state != State.WAITING:
+        if row.out_of_turn:
+            # Nothing would wake it if it waited, since its aggregate is already past its number.
+            self.ledger.lines[message.aggregate].blockers[message.id] = message.sequence or 0
+            row.retry_at = timezone.now() + timedelta(seconds=options().first_retry_delay)
+            self.ledger.park(row)
+        elif row.state != State.WAITING:
             row.state, row.retry_at = State.WAITING, None
             self.ledger.park(row)
 
@@ -162,7 +169,7 @@ class Delivery:
             row.out_of_turn = row.passed = True
             line.move_past(message)
         else:
-            line.blockers.add(message.id)
+            line.blockers[message.id] = message.sequence or 0
         self.ledger.park(row)
         self.failures.append((message, error))
 

@@ -21,7 +21,7 @@ _LOCK = """
 """
 
 _BLOCKERS = """
-    SELECT aggregate_type, aggregate_id, event_id FROM outbox_parkedmessage
+    SELECT aggregate_type, aggregate_id, event_id, coalesce(sequence, 0) FROM outbox_parkedmessage
     WHERE aggregate_id = ANY(%s) AND consumer = %s AND state IN ('scheduled', 'dead') AND NOT passed
 """
 
@@ -66,11 +66,11 @@ class Line:
 
     sequence: int
     newest_time: datetime | None
-    blockers: set[str] = field(default_factory=set)  # The ids of parked messages that everything else waits for.
+    blockers: dict[str, int] = field(default_factory=dict)  # The parked messages that others wait for: id, number.
     moved: bool = False
 
     def move_past(self, message: Message) -> None:
-        self.blockers.discard(message.id)
+        self.blockers.pop(message.id, None)
         self.sequence = max(self.sequence, message.sequence or 0)
         self.newest_time = max(filter(None, (self.newest_time, message.time)), default=None)
         self.moved = True
@@ -95,9 +95,9 @@ class Ledger:
             sql.execute(_LOCK, [consumer, types, ids])
             self.lines = {(kind, key): Line(sequence, time) for kind, key, sequence, time in sql.fetchall()}
             sql.execute(_BLOCKERS, [ids, consumer])
-            for kind, key, event_id in sql.fetchall():
+            for kind, key, event_id, number in sql.fetchall():
                 if line := self.lines.get((kind, key)):
-                    line.blockers.add(event_id)
+                    line.blockers[event_id] = number
 
     def known(self, messages: list[Message]) -> set[str]:
         """The ids among these that have been processed or parked before."""
@@ -116,7 +116,7 @@ class Ledger:
             line.move_past(message)
         self._processed.append((message.id, outcome.value, message.row.attempts if message.row else 0, timezone.now()))
         if message.row:
-            line.blockers.discard(message.id)
+            line.blockers.pop(message.id, None)
             line.moved = True
             self._finished_rows.append(message.row.pk)
 

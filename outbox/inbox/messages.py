@@ -10,6 +10,7 @@ import msgspec
 from outbox.causes import Cause
 from outbox.codecs import JSON
 from outbox.conf import options
+from outbox.errors import storable
 from outbox.models import ParkedMessage
 from outbox.publishing import MAX_ID_LENGTH
 
@@ -44,6 +45,7 @@ class _Envelope(msgspec.Struct):
     ce_time: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
     ce_correlationid: Name | None = None
     ce_hops: Number = "1"
+    ce_trail: str = ""
     content_type: str = msgspec.field(name="content-type", default=JSON)
     traceparent: str = ""
 
@@ -77,7 +79,7 @@ class Message:
             checksum = zlib.crc32(msgspec.msgpack.encode(record))  # A recreated topic uses its offsets again.
             made_up_id = f"{record.topic}:{record.partition}:{record.offset}:{checksum:x}"
             return cls(record, (aggregate_type, ""), made_up_id, problem=f"Unreadable key or headers: {error}")
-        event_id = envelope.ce_id
+        event_id, trail = envelope.ce_id, storable(envelope.ce_trail or envelope.ce_type)
         return cls(
             record,
             aggregate=(aggregate_type, envelope.key),
@@ -86,7 +88,9 @@ class Message:
             sequence=int(envelope.ce_sequence) if envelope.ce_sequence else None,
             time=time,
             content_type=envelope.content_type,
-            cause=Cause(event_id, envelope.ce_correlationid or event_id, int(envelope.ce_hops), envelope.traceparent),
+            cause=Cause(
+                event_id, envelope.ce_correlationid or event_id, int(envelope.ce_hops), envelope.traceparent, trail
+            ),
         )
 
     @classmethod

@@ -139,6 +139,7 @@ class Migration(migrations.Migration):
                 ("correlation_id", models.TextField()),
                 ("causation_id", models.TextField()),
                 ("hops", models.TextField()),
+                ("trail", models.TextField(db_default="")),
                 ("content_type", models.TextField()),
                 ("traceparent", models.TextField()),
                 (

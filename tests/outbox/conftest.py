@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from outbox import broker, consumers
+from outbox import broker, consumers, events, flows
 from outbox.inbox import batches
 from outbox.inbox.reader import Reader
 from outbox.models import Offset
@@ -36,13 +36,14 @@ def configure(settings, monkeypatch):
 def _own_topics_and_tables(configure, _django_db_helper):
     prefix = f"t{uuid.uuid4().hex[:12]}."
     configure(TOPIC_PREFIX=prefix, GROUP_PREFIX=prefix, PARTITIONS=1, FIRST_RETRY_DELAY=0.05, MAX_ATTEMPTS=3)
-    registered = dict(consumers.registry)
+    registries = [(registry, dict(registry)) for registry in (consumers.registry, events.registry, flows.registry)]
     tally.attempts.clear()
     tally.sql(tally.SCHEMA)
     yield
     tally.sql("DROP TABLE effects, faults; DROP SEQUENCE signals")
-    consumers.registry.clear()
-    consumers.registry.update(registered)
+    for registry, before in registries:
+        registry.clear()
+        registry.update(before)
 
 
 @pytest.fixture

@@ -125,7 +125,7 @@ def test_a_failing_message_is_stored_and_spares_the_rest_of_its_batch(consumer, 
 
 
 def test_a_handlers_events_are_rolled_back_with_it(consumer, feed):
-    @consumer.on(Noted)
+    @consumer.on(Noted, publishes=[tally.Counted])
     def publish_and_fail(event):
         tally.write(tally.Counted("reply", 1))
         if event.name == "bad":

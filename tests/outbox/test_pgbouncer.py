@@ -150,7 +150,6 @@ def test_an_idle_relay_sends_within_the_polling_interval(configure, manage):
     assert max(waits[1:]) < 0.5 + 1  # The first includes starting up, and a busy machine needs the spare second.
 
 
-@pytest.mark.xfail(strict=True, reason="the relay leaves LISTEN on a shared server connection")
 def test_no_client_leaves_session_state_for_the_next(workers):
     fail_and_recover()
     clean_up_after_a_year()

@@ -77,6 +77,7 @@ def test_the_headers_are_those_of_cloudevents():
         "ce_correlationid": str(event_id),
         "ce_causationid": str(event_id),
         "ce_hops": "1",
+        "ce_trail": "Counted",
         "content-type": "application/json",
     }
     assert published(DB) == [Counted("crème/brûlée 1", 7)]
@@ -85,7 +86,7 @@ def test_the_headers_are_those_of_cloudevents():
 def test_work_that_finishes_later_keeps_its_cause(consumer):
     causes = []
 
-    @consumer.on(Noted)
+    @consumer.on(Noted, publishes=[Counted])
     def react(event):
         publish(Counted("now", 1), using=DB)
         causes.append(current_cause())

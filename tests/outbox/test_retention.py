@@ -28,8 +28,8 @@ def test_only_rows_that_were_sent_long_ago_are_deleted_and_numbers_go_on(monkeyp
     monkeypatch.setattr(retention, "BATCH_SIZE", 2)
     write(*(Counted("a", number) for number in range(1, 9)))
     events = OutboxEvent.objects.using(DB)
-    events.update(created_at=days_ago(400), sent_at=days_ago(8), status="PROCESSED")
-    events.filter(sequence=6).update(sent_at=days_ago(6))
+    events.update(created_at=days_ago(400), sent_at=days_ago(15), status="PROCESSED")
+    events.filter(sequence=6).update(sent_at=days_ago(13))
     events.filter(sequence=7).update(status="REFUSED")
     events.filter(sequence=8).update(status="PENDING")
 
@@ -44,7 +44,7 @@ def test_processed_ids_outlive_any_replay_and_progress_is_kept_for_ever(consumer
     processed = ProcessedEvent.objects.using(DB)
     old, replayable = processed.values_list("event_id", flat=True)
     processed.filter(event_id=old).update(handled_at=days_ago(31))
-    processed.filter(event_id=replayable).update(handled_at=days_ago(15))  # A week in the outbox and one in Kafka.
+    processed.filter(event_id=replayable).update(handled_at=days_ago(22))  # Two weeks in the outbox and one in Kafka.
 
     retention.clean_up(DB)
 

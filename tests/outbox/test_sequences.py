@@ -11,6 +11,7 @@ from outbox.models import ProcessedEvent
 from tests.outbox import tally
 from tests.outbox.tally import DB, EPOCH, Noted, effects, expected, record
 from tests.outbox.views import parked, records
+from tests.support.waiting import eventually
 
 LATER = (EPOCH + timedelta(days=1)).isoformat()
 
@@ -84,6 +85,32 @@ def test_new_events_under_old_numbers_are_dead_letters_that_an_operator_can_appl
     repair.retry(parked())
     batches.retry_due(consumer)
     assert effects() == {"a": [1, 2, 3, 2, 3, 4]}
+
+
+def test_retried_events_with_reused_numbers_keep_their_own_order(consumer, feed):
+    feed(consumer, record("a", 1), record("a", 2))
+    feed(consumer, *(record("a", n, event=tally.Counted("a", n * 10), ce_id=f"new{n}", ce_time=LATER) for n in (1, 2)))
+    tally.plant("error", "a", 10)
+
+    repair.retry(parked())
+    batches.retry_due(consumer)
+    tally.mend()
+    eventually(lambda: not batches.retry_due(consumer) and not parked().exists())
+
+    assert effects() == {"a": [1, 2, 10, 20]}
+
+
+def test_a_retried_snapshot_with_a_reused_number_does_not_overwrite_a_newer_one(feed):
+    consumer = Consumer("gauges", using=DB)
+    consumer.on(Measured)(tally.count)
+    for number, value, second in [(1, 1, 1), (1, 10, 2), (2, 20, 3)]:
+        time = f"2026-02-01T00:00:0{second}Z"
+        feed(consumer, record("a", number, event=Measured("a", value), ce_id=str(value), ce_time=time))
+
+    assert len(repair.retry(parked())) == 1
+    batches.retry_due(consumer)
+
+    assert effects() == {"a": [1, 20]}
 
 
 def test_a_consumer_that_joins_late_starts_each_aggregate_at_the_first_number_it_sees(feed):

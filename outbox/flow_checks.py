@@ -1,0 +1,78 @@
+"""System checks on the flow map."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from django.core.checks import Error
+
+from outbox import events
+from outbox.events import BaseMessage, Command, Event
+from outbox.flows import Step
+
+
+def check_flows(steps: list[Step]) -> Iterator[Error]:
+    yield from _receivers(steps)
+    yield from _owners(steps)
+    yield from _topics(steps)
+    yield from _cycles(steps)
+
+
+def _in_use(steps: list[Step]) -> list[type[BaseMessage]]:
+    kinds = {kind for step in steps for kind in (*step.publishes, step.trigger) if kind}
+    return sorted(kinds, key=lambda kind: kind.__name__)
+
+
+def _receivers(steps: list[Step]) -> Iterator[Error]:
+    for kind in events.registry.values():
+        if issubclass(kind, Command) and not kind.__subclasses__():
+            receivers = [str(step.consumer) for step in steps if step.trigger is kind]
+            if len(receivers) != 1:
+                yield Error(
+                    f"The command {kind.__name__} needs exactly one receiver, and has {receivers or 'none'}.",
+                    hint="Give it one handler. If several services should react, publish an event instead.",
+                    id="outbox.E010",
+                )
+
+
+def _owners(steps: list[Step]) -> Iterator[Error]:
+    for step in steps:
+        for kind in step.publishes:
+            if issubclass(kind, Event) and kind._meta.owner not in ("", step.service):
+                yield Error(
+                    f"{step.name} in {step.service} publishes {kind.__name__}, which {kind._meta.owner} owns.",
+                    hint=f"Send {kind._meta.owner} a command, or publish an event of your own for it to react to.",
+                    id="outbox.E011",
+                )
+
+
+def _topics(steps: list[Step]) -> Iterator[Error]:
+    """Each database counts its own sequence numbers, so two senders on one topic would use the same ones."""
+    senders, are_commands = defaultdict(set), defaultdict(set)
+    for kind in _in_use(steps):
+        are_commands[kind._meta.aggregate].add(issubclass(kind, Command))
+        if issubclass(kind, Command):
+            senders[kind._meta.aggregate] |= {step.service for step in steps if kind in step.publishes}
+    for aggregate, both in are_commands.items():
+        if len(both) > 1 or len(senders[aggregate]) > 1:
+            yield Error(
+                f"The aggregate type {aggregate!r} is shared by events and commands, or by two services' commands.",
+                hint="Give each sender's commands an aggregate type of their own.",
+                id="outbox.E012",
+            )
+
+
+def _cycles(steps: list[Step]) -> Iterator[Error]:
+    causes = defaultdict(set)
+    for step in steps:
+        if step.trigger and not step.loops:
+            for kind in step.publishes:
+                causes[kind].add(step.trigger)
+    try:
+        TopologicalSorter(causes).prepare()
+    except CycleError as cycle:
+        yield Error(
+            f"These messages can trigger each other for ever: {' -> '.join(kind.__name__ for kind in cycle.args[1])}.",
+            hint="Break the cycle. If it is intended and ends by itself, give one of its handlers loops=True.",
+            id="outbox.E013",
+        )

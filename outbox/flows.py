@@ -1,0 +1,72 @@
+"""Who publishes what, and in reaction to what. The declarations are enforced, so the map cannot lie."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from django.apps import apps
+
+from outbox.events import BaseMessage
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class UndeclaredMessage(Exception):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """A handler, or an origin: code that publishes without having been triggered by a message."""
+
+    name: str
+    module: str
+    publishes: tuple[type[BaseMessage], ...]
+    consumer: str | None = None
+    trigger: type[BaseMessage] | None = None
+    loops: bool = False
+
+    @property
+    def id(self) -> str:
+        """Stored with unfinished work, so it survives the renaming of a handler."""
+        return f"{self.consumer}:{self.trigger.__name__}" if self.trigger else self.name
+
+    @property
+    def service(self) -> str:
+        app = apps.get_containing_app_config(self.module)
+        return app.label if app else self.module
+
+
+registry: dict[str, Step] = {}
+current: ContextVar[Step | None] = ContextVar("outbox_step", default=None)
+
+
+def steps() -> list[Step]:
+    return sorted(registry.values(), key=lambda step: (step.service, step.id))
+
+
+@contextmanager
+def running(step: Step | None) -> Iterator[None]:
+    token = current.set(step)
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def origin(name: str, *, publishes: Iterable[type[BaseMessage]]) -> Callable[[F], F]:
+    """Put a view's or a timer's function on the flow map, and let it publish nothing else."""
+
+    def declare(function: F) -> F:
+        step = registry[name] = Step(name=name, module=function.__module__, publishes=tuple(publishes))
+        return cast(F, running(step)(function))
+
+    return declare
+
+
+def require_declared(kind: type[BaseMessage]) -> None:
+    step = current.get()
+    if step and kind not in step.publishes:
+        raise UndeclaredMessage(f"{step.name} may not publish {kind.__name__}. Add it to its publishes=[...].")

@@ -1,0 +1,143 @@
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+import pytest
+from django.core.management import call_command
+from django.core.management.base import SystemCheckError
+
+from contracts.orders import OrderConfirmed
+from outbox import Command, Consumer, Event, caused_by, current_cause, origin, repair
+from outbox.checks import check_outbox
+from outbox.flows import UndeclaredMessage
+from outbox.inbox import reader as reader_module
+from outbox.inbox.reader import Reader
+from outbox.testing import deliver, published
+from tests.outbox.tally import DB, Counted, Noted, write
+from tests.outbox.views import drain, parked, unsent
+from tests.support.waiting import eventually
+
+
+def ignore(message):
+    pass
+
+
+def complaints():
+    return [error.msg for error in check_outbox()]
+
+
+def ring(*, loops=False):
+    """Three services, each of which answers the one before it."""
+
+    @dataclass(frozen=True)
+    class Rock(Event, aggregate="rock", key="name"):
+        name: str
+
+    @dataclass(frozen=True)
+    class Paper(Event, aggregate="paper", key="name"):
+        name: str
+
+    @dataclass(frozen=True)
+    class Scissors(Event, aggregate="scissors", key="name"):
+        name: str
+
+    consumers = []
+    for heard, answer in [(Rock, Paper), (Paper, Scissors), (Scissors, Rock)]:
+        consumers.append(Consumer(f"after-{heard.__name__}", using=DB))
+        declare = consumers[-1].on(heard, publishes=[answer], loops=loops and heard is Rock)
+        declare(lambda event, answer=answer: write(answer(event.name)))
+    return Rock, consumers
+
+
+def test_a_ring_fails_the_check_and_names_its_messages():
+    ring()
+
+    with pytest.raises(SystemCheckError, match="Rock -> Paper"):
+        call_command("check")
+
+
+def test_a_ring_that_is_declared_intended_passes():
+    ring(loops=True)
+
+    assert complaints() == []
+
+
+def test_a_ring_that_runs_anyway_stops_at_the_hop_limit_and_shows_its_chain(relay, configure, monkeypatch):
+    configure(MAX_HOPS=7)
+    monkeypatch.setattr(reader_module, "POLL_MS", 10)
+    first, consumers = ring()
+    write(first("game"))
+
+    with ExitStack() as stack:
+        readers = [stack.enter_context(closing(Reader(consumer))) for consumer in consumers]
+
+        def stopped_after(count):
+            drain(relay)
+            for reader in readers:
+                reader.run_once()
+            return len(published(DB)) >= count and parked().filter(state="dead").first()
+
+        dead = eventually(lambda: stopped_after(8), interval=0)
+        assert dead.error.splitlines() == [
+            "TooManyHops: The chain has 8 hops, and the limit is 7.",
+            "Rock -> Paper -> Scissors -> Rock -> Paper -> Scissors -> Rock -> Paper",
+        ]
+        assert (len(published(DB)), unsent()) == (8, 0)
+
+        repair.retry(parked())
+        assert "has 9 hops" in eventually(lambda: stopped_after(9), interval=0).error
+
+
+@pytest.mark.parametrize(("receivers", "complaint"), [(0, "has none"), (1, None), (2, "has ['r0', 'r1']")])
+def test_a_command_needs_exactly_one_receiver(receivers, complaint):
+    @dataclass(frozen=True)
+    class Jump(Command, aggregate="jump_command", key="name"):
+        name: str
+
+    for number in range(receivers):
+        Consumer(f"r{number}", using=DB).on(Jump)(ignore)
+
+    assert complaints() == ([f"The command Jump needs exactly one receiver, and {complaint}."] if complaint else [])
+
+
+def test_commands_cannot_share_an_aggregate_type_with_events(consumer):
+    @dataclass(frozen=True)
+    class Recount(Command, aggregate="tally", key="name"):
+        name: str
+
+    consumer.on(Recount)(ignore)
+
+    assert "'tally' is shared" in "".join(complaints())
+
+
+def test_only_its_owner_may_publish_an_event(consumer):
+    consumer.on(Noted, publishes=[OrderConfirmed])(ignore)
+
+    assert complaints() == [f"ignore in {__name__} publishes OrderConfirmed, which orders owns."]
+
+
+def test_a_handler_cannot_publish_what_it_has_not_declared(consumer):
+    consumer.on(Noted)(lambda event: write(Counted("a", 1)))
+
+    with pytest.raises(UndeclaredMessage, match="may not publish Counted"):
+        deliver(consumer, Noted("a"))
+
+    assert published(DB) == []
+
+
+def test_work_that_finishes_later_is_bound_by_its_handlers_declaration_unless_it_has_its_own(consumer):
+    causes = []
+    consumer.on(Noted, publishes=[Counted])(lambda event: causes.append(current_cause()))
+    deliver(consumer, Noted("a"))
+
+    @origin("A timer", publishes=[Noted])
+    def timer(event):
+        with caused_by(causes[0]):
+            write(event)
+
+    with caused_by(causes[0]), pytest.raises(UndeclaredMessage):
+        write(Noted("late"))
+    with pytest.raises(UndeclaredMessage):
+        timer(Counted("timer", 1))
+    timer(Noted("timer"))
+
+    assert published(DB) == [Noted("timer")]
