@@ -2,6 +2,8 @@ import os
 from typing import Any
 
 from celery import Celery, bootsteps, signals
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
 
 from config import telemetry
 
@@ -19,6 +21,13 @@ app.autodiscover_tasks()
 @signals.setup_logging.connect
 def leave_logging_to_django(**_: object) -> None:
     """With a receiver here, Celery sets up no logging of its own."""
+
+
+class PromptConsumer(Consumer):
+    def ensure_connected(self, conn: Any) -> Any:
+        # Celery's own pauses grow to 30 s, and the worker would sleep through the end of a long outage.
+        conn.ensure_connection(max_retries=None, interval_start=0.5, interval_max=1, callback=maybe_shutdown)
+        return super().ensure_connected(conn)
 
 
 class WorkerProgress(bootsteps.StartStopStep):

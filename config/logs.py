@@ -32,6 +32,20 @@ class Formatter(JsonFormatter):
             log_data[key] = log_data.get("aggregate_id")
 
 
+class OnceAMinute(logging.Filter):
+    """Without Redis, beat would log a traceback for every tick of every task."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._logged_at: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        place = record.pathname, record.lineno
+        if is_due := record.created - self._logged_at.get(place, 0) > 60:
+            self._logged_at[place] = record.created
+        return is_due
+
+
 def _key_of(aggregate_type: str | None) -> str | None:
     """What the aggregate's events call its id. A payment's is `order_id`, so one search finds a whole order."""
     return next((kind._meta.key for (name, _), kind in events.registry.items() if name == aggregate_type), None)

@@ -72,6 +72,7 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"json": {"()": "config.logs.Formatter"}},
+    "filters": {"once_a_minute": {"()": "config.logs.OnceAMinute"}},
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "json"}},
     "root": {"handlers": ["console"], "level": env.str("LOG_LEVEL", "INFO")},
     "loggers": {
@@ -81,7 +82,7 @@ LOGGING = {
         "opentelemetry.exporter": {"level": "ERROR"},
         # These log every tick or call.
         "celery.app.trace": {"level": "WARNING"},
-        "celery.beat": {"level": "WARNING"},
+        "celery.beat": {"level": "WARNING", "filters": ["once_a_minute"]},
         "celery.worker.strategy": {"level": "WARNING"},
         "stripe": {"level": "WARNING"},
     },
@@ -98,6 +99,11 @@ def database(variable: str) -> dict[str, Any]:
     config["DISABLE_SERVER_SIDE_CURSORS"] = True  # Behind PgBouncer, the next fetch may reach another connection.
     config["OPTIONS"] = {
         "connect_timeout": 5,
+        # A host that vanishes sends no reset, and the kernel's own patience lasts from minutes to hours.
+        "keepalives_idle": 5,
+        "keepalives_interval": 2,
+        "keepalives_count": 3,
+        "tcp_user_timeout": 10_000,
         "pool": {
             "min_size": 0,  # A process opens only the databases that it uses.
             "max_size": env.int("DATABASE_POOL_SIZE", 10),
@@ -152,6 +158,7 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_QUEUES: dict[str, Any] = {queue: {"routing_key": queue} for queue in (*SERVICES, "operations")}
 CELERY_TASK_DEFAULT_QUEUE = "operations"
 CELERY_TASK_ROUTES = {f"{service}.*": {"queue": service} for service in SERVICES}
+CELERY_WORKER_CONSUMER = "config.celery:PromptConsumer"
 CELERY_WORKER_POOL = "threads"  # Tasks spend their time waiting for other servers.
 CELERY_WORKER_CONCURRENCY = env.int("WORKER_THREADS", 128)
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False

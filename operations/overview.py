@@ -12,7 +12,7 @@ from outbox.admin.probes import Probe
 from outbox.conf import databases
 from outbox.consumers import Consumer
 from outbox.inbox import lag
-from outbox.inbox.offsets import Log, Partition
+from outbox.inbox.client import Log, Partition
 
 QUIET = timedelta(seconds=30)  # An idle worker still reports its passes, so one that is quiet for longer has stalled.
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 from outbox import consumers
 from outbox.errors import is_outage
 from outbox.inbox import lag
-from outbox.models import ParkedMessage
+from outbox.models import OutboxEvent, ParkedMessage
 from outbox.relay.queries import oldest_sendable_age
 from payments.services import unattended_for
 
@@ -32,6 +32,8 @@ def _stalled_work() -> str | None:
     for service in ANSWERING:
         if oldest_sendable_age(service) > TOLERANCE:
             return f"the outbox of {service} is not being relayed"
+        if OutboxEvent.objects.using(service).filter(status=OutboxEvent.Status.REFUSED).exclude(retry_at=None).exists():
+            return f"Kafka is refusing events of {service}"
         overdue = ParkedMessage.objects.using(service).filter(
             consumer=service, state=ParkedMessage.State.SCHEDULED, retry_at__lt=timezone.now() - TOLERANCE
         )

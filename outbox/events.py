@@ -1,3 +1,4 @@
+import re
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -26,6 +27,8 @@ class BaseMessage:
         if declared or not hasattr(cls, "_meta"):
             if not (declared.get("aggregate") and declared.get("key")):
                 raise TypeError(f'Declare it as class {cls.__name__}({cls.__mro__[1].__name__}, aggregate="", key="").')
+            if not re.fullmatch(r"[\w.-]{1,200}", declared["aggregate"], re.ASCII):
+                raise TypeError(f"The aggregate of {cls.__name__} names a topic: use letters, digits, '_', '.' or '-'.")
             cls._meta = Meta(**declared)
         registry[cls._meta.aggregate, cls.__name__] = cls
 

@@ -10,7 +10,7 @@ from operations.metrics.catalogue import Reading, families
 from outbox import consumers
 from outbox.conf import databases
 from outbox.inbox import lag
-from outbox.inbox.offsets import Log, Partition
+from outbox.inbox.client import Log, Partition
 
 # Seconds. Together they are well within the 10 s that Prometheus allows a scrape by default.
 TIMEOUT = 3

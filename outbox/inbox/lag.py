@@ -3,21 +3,21 @@
 from collections.abc import Iterable
 from contextlib import closing
 
-from kafka import KafkaConsumer, TopicPartition
+from kafka import TopicPartition
 
 from outbox import broker
 from outbox.consumers import Consumer
 from outbox.inbox import offsets
-from outbox.inbox.offsets import Log, Partition
+from outbox.inbox.client import Client, Log, Partition
 
 
 def logs(consumers: Iterable[Consumer]) -> dict[Partition, Log]:
     """Ask Kafka about every partition that these consumers read. Raises Unavailable if it does not answer."""
     topics = {topic for consumer in consumers for topic in broker.topics_of(consumer)}
     client_options = broker.client_options(bootstrap_timeout_ms=2000, request_timeout_ms=2000, fetch_max_wait_ms=100)
-    with broker.reachable(), closing(KafkaConsumer(**client_options)) as kafka:
+    with broker.reachable(), closing(Client(**client_options)) as kafka:
         existing = topics & kafka.topics()
-        return offsets.logs(kafka, [TopicPartition(t, n) for t in existing for n in kafka.partitions_for_topic(t)])
+        return kafka.logs([TopicPartition(t, n) for t in existing for n in kafka.partitions_for_topic(t)])
 
 
 def unread(consumer: Consumer, logs: dict[Partition, Log]) -> int:

@@ -2,19 +2,16 @@
 
 import logging
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from django.db import connections
-from kafka import KafkaConsumer, TopicPartition
 
-from outbox import broker
 from outbox.consumers import Consumer
+from outbox.inbox.client import Log, Partition
 from outbox.models import MissedRange, Offset
 from outbox.transactions import watched_transaction
 
 logger = logging.getLogger(__name__)
 
-Partition = tuple[str, int]
 Positions = dict[Partition, int]
 
 _ADVANCE = """
@@ -27,22 +24,6 @@ _ADVANCE = """
 
 class Fenced(Exception):
     """Another process has moved the offset, so this one has lost the partition or is out of date."""
-
-
-class Log(NamedTuple):
-    """A partition as Kafka holds it now."""
-
-    topic_id: str
-    start: int
-    end: int
-
-
-def logs(kafka: KafkaConsumer, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
-    partitions = list(partitions)
-    starts = kafka.beginning_offsets(partitions, timeout_ms=broker.REQUEST_MS)
-    ends = kafka.end_offsets(partitions, timeout_ms=broker.REQUEST_MS)
-    # The client learns topic ids with its metadata, but has no public way to ask for them.
-    return {p: Log(str(kafka._cluster.topic_id(p.topic) or ""), starts[p], ends[p]) for p in partitions}
 
 
 def advance(consumer: Consumer, positions: Positions, targets: Positions) -> None:

@@ -2,7 +2,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, TopicPartition
+from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError, RetriableError
 
 from outbox import broker
@@ -10,6 +10,7 @@ from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.errors import Unavailable
 from outbox.inbox import batches, offsets
+from outbox.inbox.client import Client
 from outbox.inbox.messages import Record
 from outbox.inbox.offsets import Positions
 from outbox.workers import pulse
@@ -25,7 +26,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def __init__(self, consumer: Consumer) -> None:
         self._consumer = consumer
-        self._kafka: KafkaConsumer | None = None
+        self._kafka: Client | None = None
         # The stored offset of each partition that the client has been moved to. No other partition is handled.
         self._positions: Positions = {}
         self._mirrored: Positions = {}
@@ -38,6 +39,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             busy = self._retry_due()
             with broker.reachable():
                 kafka = self._kafka = self._kafka or self._connect()
+                if not kafka.join_group():
+                    return
                 records = self._poll(kafka, timeout_ms=0 if busy else POLL_MS)
             if records:
                 batches.consume(self._consumer, records, self._positions)
@@ -72,10 +75,10 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._positions.clear()
         self._mirrored = {}
 
-    def _connect(self) -> KafkaConsumer:
+    def _connect(self) -> Client:
         topics = broker.topics_of(self._consumer)
         broker.create_topics(topics)
-        kafka = KafkaConsumer(
+        kafka = Client(
             **broker.client_options(
                 group_id=options().group_prefix + self._consumer.name,
                 enable_auto_commit=False,
@@ -97,19 +100,24 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._next_retry = 0 if busy else time.monotonic() + RETRY_INTERVAL
         return busy
 
-    def _poll(self, kafka: KafkaConsumer, timeout_ms: int) -> list[Record]:
+    def _poll(self, kafka: Client, timeout_ms: int) -> list[Record]:
         """Return only records that follow on from their partition's stored offset."""
         polled = kafka.poll(timeout_ms=timeout_ms if self._positions else min(timeout_ms, 100))
         assigned = kafka.assignment()
         # The client jumps by itself when its offset is out of range, and says nothing.
         jumped = any(batch[0].offset != self._positions.get(partition) for partition, batch in polled.items())
         if assigned and (jumped or assigned - self._positions.keys() or time.monotonic() >= self._next_log_check):
+            idle = {p: kafka.position(p, timeout_ms=0) for p in assigned & self._positions.keys() - polled.keys()}
             for partition, position in self._stored_positions(kafka, assigned).items():
                 rewound = partition in polled and polled[partition][0].offset < position
                 if rewound or position != self._positions.get(partition):
                     kafka.seek(TopicPartition(*partition), position)
                     self._positions[partition] = position
                     polled.pop(partition, None)
+                elif (reached := idle.get(partition)) and reached > position:
+                    # Past a transactional producer's markers, which would otherwise count as lag for ever.
+                    offsets.advance(self._consumer, self._positions, {partition: reached})
+                    self._positions[partition] = reached
             self._next_log_check = time.monotonic() + LOG_CHECK_INTERVAL
         return [
             Record(record.topic, record.partition, record.offset, record.key, record.value, record.headers)
@@ -118,17 +126,17 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             for record in batch
         ]
 
-    def _stored_positions(self, kafka: KafkaConsumer, assigned: set[TopicPartition]) -> Positions:
+    def _stored_positions(self, kafka: Client, assigned: set[TopicPartition]) -> Positions:
         stored = offsets.load(self._consumer)
         if new := assigned - stored.keys():
             # For the whole topic at once, so that "latest" means one moment for all its partitions.
             every = {TopicPartition(topic, n) for topic, _ in new for n in kafka.partitions_for_topic(topic) or ()}
-            offsets.start(self._consumer, offsets.logs(kafka, every | new), known=stored)
+            offsets.start(self._consumer, kafka.logs(every | new), known=stored)
             stored = offsets.load(self._consumer)
-        logs = offsets.logs(kafka, assigned)
+        logs = kafka.logs(assigned)
         return {partition: offsets.reconcile(self._consumer, stored[partition], log) for partition, log in logs.items()}
 
-    def _mirror(self, kafka: KafkaConsumer) -> None:
+    def _mirror(self, kafka: Client) -> None:
         """Copy the offsets to the group, for monitoring tools. Nothing depends on them, so nothing waits."""
         if self._positions and self._positions != self._mirrored and time.monotonic() >= self._next_mirror:
             self._mirrored = dict(self._positions)

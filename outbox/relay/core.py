@@ -9,7 +9,7 @@ from outbox.conf import options
 from outbox.errors import Unavailable
 from outbox.models import Heartbeat
 from outbox.relay import queries
-from outbox.relay.publisher import Publisher, Refused
+from outbox.relay.publisher import Publisher, Refused, TopicRefused
 from outbox.relay.queries import Outgoing
 from outbox.transactions import watched_transaction
 from outbox.workers import pulse
@@ -66,7 +66,9 @@ class Relay:
                         _report(event, started)
                 elif isinstance(outcome, Refused):
                     _report(event, started, outcome)
-                    queries.mark_refused(self.using, event, str(outcome))
+                    queries.mark_refused(
+                        self.using, event, str(outcome), its_fault=not isinstance(outcome, TopicRefused)
+                    )
                     refused += 1
                     line.clear()
                 else:

@@ -11,18 +11,22 @@ from outbox.errors import Unavailable
 from outbox.relay.queries import Outgoing
 
 # The broker is up, and objects to this record or to its topic.
+_TOPIC_REFUSALS = (errors.InvalidTopicError, errors.TopicAuthorizationFailedError)
 _REFUSALS = (
     errors.CorruptRecordError,
     errors.InvalidRecordError,
-    errors.InvalidTopicError,
     errors.MessageSizeTooLargeError,
     errors.RecordListTooLargeError,
-    errors.TopicAuthorizationFailedError,
+    *_TOPIC_REFUSALS,
 )
 
 
 class Refused(Exception):
     """The broker will not take this record, though it may take others."""
+
+
+class TopicRefused(Refused):
+    """The broker will take no record for this topic until someone has created it or allowed us to write."""
 
 
 Outcome = Refused | Unavailable | None
@@ -41,10 +45,7 @@ class Publisher:
             with broker.reachable():
                 outcomes = self._send(events)
                 if len(events) > 1 and not any(isinstance(outcome, Unavailable) for outcome in outcomes):
-                    # One bad record fails its whole batch, so only a record that fails alone is to blame.
-                    for index, outcome in enumerate(outcomes):
-                        if isinstance(outcome, Refused) and events[index].topic in self._topics:
-                            (outcomes[index],) = self._send([events[index]])
+                    self._find_culprits(events, outcomes)
         except Unavailable as outage:
             outcomes = [outage] * len(events)
         if any(isinstance(outcome, Unavailable) for outcome in outcomes):
@@ -60,6 +61,14 @@ class Publisher:
                     producer.close(timeout=1)
                 return
 
+    def _find_culprits(self, events: list[Outgoing], outcomes: list[Outcome]) -> None:
+        """One bad record fails its whole batch, so only a record that fails alone is to blame."""
+        deadline = time.monotonic() + options().send_timeout / 2  # Well before PostgreSQL takes the relay for frozen.
+        for index, outcome in enumerate(outcomes):
+            if type(outcome) is Refused:
+                in_time = time.monotonic() < deadline
+                outcomes[index] = self._send([events[index]])[0] if in_time else Unavailable(f"Kafka: {outcome}")
+
     def _send(self, events: list[Outgoing]) -> list[Outcome]:
         producer = self._producer = self._producer or _connect()
         unusable = self._prepare(producer, {event.topic for event in events} - self._topics)
@@ -70,7 +79,7 @@ class Publisher:
                     unusable.get(event.topic) or producer.send(event.topic, event.value, event.key, event.headers)
                 )
             except _REFUSALS as refusal:
-                results.append(Refused(str(refusal)))
+                results.append(_refused(refusal))
         # flush() also returns when sends have failed, and raises when it has only split a batch that was too large.
         # So nothing counts but a record's own acknowledgement.
         deadline = time.monotonic() + options().send_timeout
@@ -80,7 +89,7 @@ class Publisher:
                     producer.flush(left)
         return [result if isinstance(result, Refused) else _outcome(result) for result in results]
 
-    def _prepare(self, producer: KafkaProducer, topics: set[str]) -> dict[str, Refused]:
+    def _prepare(self, producer: KafkaProducer, topics: set[str]) -> dict[str, TopicRefused]:
         """Make sure that these topics exist, and return those that cannot be written to."""
         if not topics:
             return {}
@@ -91,9 +100,9 @@ class Publisher:
                 producer.partitions_for(topic)  # Some clusters create a topic only when it is first asked for.
                 self._topics.add(topic)
             except (errors.KafkaTimeoutError, *_REFUSALS) as error:
-                if topic not in missing:
+                if isinstance(error, errors.KafkaTimeoutError) and topic not in missing:
                     raise
-                unusable[topic] = Refused(f"The topic {topic} is missing and cannot be created: {error}")
+                unusable[topic] = TopicRefused(f"The topic {topic} is missing and cannot be created: {error}")
         return unusable
 
 
@@ -119,5 +128,9 @@ def _outcome(future: FutureRecordMetadata) -> Outcome:
     if future.succeeded():
         return None
     if isinstance(future.exception, _REFUSALS):
-        return Refused(str(future.exception))
+        return _refused(future.exception)
     return Unavailable(f"Kafka: {future.exception or 'no acknowledgement in time'}")
+
+
+def _refused(error: Exception) -> Refused:
+    return (TopicRefused if isinstance(error, _TOPIC_REFUSALS) else Refused)(str(error))

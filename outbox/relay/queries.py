@@ -13,6 +13,7 @@ from outbox.publishing import SHARDS
 
 # A quarter, so that a backlog keeps several relays busy while each still has many aggregates to send side by side.
 SHARDS_PER_PASS = SHARDS // 4
+TOPIC_RETRY_INTERVAL = timedelta(seconds=10)
 _LOCK_SPACE = int.from_bytes(b"obox")
 
 # The type of the placeholder that keeps a discarded event's number in use. No consumer has a handler for it.
@@ -27,11 +28,11 @@ _SENDABLE = """
     )
 """
 
+# With a plain "shard = number", the planner may walk the whole primary key in search of a shard that has nothing.
+_LINE = f"outbox_event event WHERE shard BETWEEN number AND number AND {_SENDABLE} ORDER BY shard, position"
+
 _HEADS = f"""
-    generate_series(0, {SHARDS - 1}) number, LATERAL (
-        SELECT position, created_at FROM outbox_event event
-        WHERE shard = number AND {_SENDABLE} ORDER BY position LIMIT 1
-    ) head
+    generate_series(0, {SHARDS - 1}) number, LATERAL (SELECT position, created_at FROM {_LINE} LIMIT 1) head
 """
 
 # Relays claim whole shards of aggregates. If they claimed rows, two could hold events of one aggregate and swap them.
@@ -44,9 +45,7 @@ _CLAIM = f"""
 _READ = f"""
     SELECT position, aggregate_type, aggregate_id, discarded, payload, attempts,
            {", ".join(f"convert_to({column}::text, 'UTF8')" for column in OutboxEvent.HEADERS.values())}
-    FROM unnest(%s::int[]) number, LATERAL (
-        SELECT * FROM outbox_event event WHERE shard = number AND {_SENDABLE} ORDER BY position LIMIT %s
-    ) event
+    FROM unnest(%s::int[]) number, LATERAL (SELECT * FROM {_LINE} LIMIT %s) event
     ORDER BY position
 """
 
@@ -91,10 +90,12 @@ def mark_sent(using: str, events: list[Outgoing]) -> None:
         )
 
 
-def mark_refused(using: str, event: Outgoing, reason: str) -> None:
-    attempts = event.attempts + 1
+def mark_refused(using: str, event: Outgoing, reason: str, *, its_fault: bool) -> None:
+    """A refusal of the whole topic is an outage of that topic: it uses up no attempt."""
+    attempts = event.attempts + its_fault
+    retry_at = next_try(attempts) if its_fault else timezone.now() + TOPIC_RETRY_INTERVAL
     OutboxEvent.objects.using(using).filter(position=event.position).update(
-        status=OutboxEvent.Status.REFUSED, attempts=attempts, retry_at=next_try(attempts), error=storable(reason)
+        status=OutboxEvent.Status.REFUSED, attempts=attempts, retry_at=retry_at, error=storable(reason)
     )
 
 

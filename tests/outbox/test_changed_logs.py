@@ -3,9 +3,10 @@
 from contextlib import closing
 
 import pytest
-from kafka import TopicPartition
+from kafka import KafkaProducer, TopicPartition
 
-from outbox import repair
+from outbox import broker, repair
+from outbox.inbox import lag
 from outbox.inbox import reader as reader_module
 from outbox.inbox.reader import Reader
 from outbox.models import MissedRange, Offset, OutboxEvent
@@ -72,7 +73,8 @@ def test_deleted_records_are_reported_and_recovered_from_the_outbox(reader, rela
 
 
 @pytest.mark.parametrize("start", ["first", "latest"])
-def test_added_partitions_are_read_from_their_start_and_a_moved_aggregate_stays_in_order(topic, start):
+def test_added_partitions_are_read_from_their_start_and_a_moved_aggregate_stays_in_order(topic, start, monkeypatch):
+    monkeypatch.setattr(reader_module, "POLL_MS", 1)  # So that the rebalance outlasts the poll that starts it.
     with closing(Reader(tally.make_consumer("tally", start=start))) as reader:
         read_until(reader, Offset.objects.using(DB).exists)
         kafka.produce([record("a", 1)])
@@ -100,3 +102,29 @@ def test_a_consumer_that_starts_at_the_latest_skips_the_past_only_once(topic):
         read_until(reader, total)
 
     assert effects() == {"a": [2]}
+
+
+def test_a_transactional_producers_markers_leave_no_lag(reader, consumer, topic):
+    broker.create_topics([topic])
+    with closing(KafkaProducer(**broker.client_options(transactional_id=topic))) as producer:
+        producer.init_transactions()
+        for name, end in [("aborted", producer.abort_transaction), ("committed", producer.commit_transaction)]:
+            producer.begin_transaction()
+            sent = record(name, 1)
+            producer.send(topic, sent.value, sent.key, sent.headers).get(30)
+            end()
+
+    read_until(reader, lambda: total() and not lag.unread(consumer, lag.logs([consumer])))
+
+    assert effects() == {"committed": [1]}
+
+
+@pytest.mark.parametrize("codec", ["gzip", "lz4", "snappy", "zstd"])
+def test_a_topic_that_the_broker_compresses_is_read(reader, topic, codec):
+    with kafka.admin() as admin:
+        admin.create_topics({topic: {"num_partitions": 1, "configs": {"compression.type": codec}}})
+    kafka.produce(records(names=3, length=1))
+
+    read_until(reader, lambda: total() == 3)
+
+    assert effects() == expected(3, 1)

@@ -118,6 +118,11 @@ def test_an_event_must_name_its_aggregate():
         class Nameless(Event):
             pass
 
+    with pytest.raises(TypeError, match="names a topic"):
+
+        class Spaced(Event, aggregate="sales order", key="id"):
+            pass
+
 
 @pytest.mark.parametrize(
     ("options", "advice"),

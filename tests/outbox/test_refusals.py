@@ -1,7 +1,9 @@
+from dataclasses import dataclass
+
 import pytest
 from kafka.admin import ConfigResource
 
-from outbox import repair
+from outbox import Event, broker, repair
 from outbox.models import OutboxEvent
 from outbox.relay.queries import oldest_sendable_age
 from tests.outbox.tally import DB, Counted, effects, stream, total, write
@@ -46,3 +48,18 @@ def test_a_discarded_event_leaves_consumers_no_gap(relay, reader, refused):
     read_until(reader, lambda: total() == 92)
 
     assert effects()["big"] == [1, 3]
+
+
+def test_a_topic_that_cannot_be_written_uses_up_no_attempts_and_holds_up_no_other(relay, topic):
+    @dataclass(frozen=True)
+    class Misplaced(Event, aggregate="too_similar", key="name"):
+        name: str
+
+    broker.create_topics([broker.topic("too.similar")])  # Kafka refuses names that differ only in "." and "_".
+    write(Misplaced("a"), Counted("a", 1))
+
+    assert drain(relay) == 2
+
+    row = OutboxEvent.objects.using(DB).get(status="REFUSED")
+    assert (row.event_type, row.attempts, bool(row.retry_at)) == ("Misplaced", 0, True)
+    assert numbers_in(topic) == {"a": [1]}

@@ -89,3 +89,13 @@ def test_ten_pending_rows_among_a_million_sent_leave_at_once_while_clean_up_runs
     assert deleted["sent events"] > 50_000
     assert (sent, unsent()) == (10, 0)
     assert seconds < 2
+
+
+@pytest.mark.slow
+def test_an_empty_pass_is_quick_after_a_backlog_of_a_few_hot_aggregates(relay):
+    fill_outbox(DB, 60_000, status="PENDING", aggregates=3)
+    OutboxEvent.objects.using(DB).update(status="PROCESSED")  # The planner's statistics still show the backlog.
+
+    started = time.monotonic()
+    assert relay.run_once() == 0
+    assert time.monotonic() - started < 0.5

@@ -1,0 +1,36 @@
+"""kafka-python's consumer, with the two things for which we have to reach inside it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kafka import KafkaConsumer, TopicPartition
+
+from outbox.broker import REQUEST_MS
+
+Partition = tuple[str, int]
+
+
+class Log(NamedTuple):
+    """A partition as Kafka holds it now."""
+
+    topic_id: str
+    start: int
+    end: int
+
+
+class Client(KafkaConsumer):  # type: ignore[misc]
+    def join_group(self) -> bool:
+        """Finish a rebalance if there is one, and return whether this client is now a member.
+
+        poll() also does this, but not reliably once its timeout has run out in the middle: it starts the join again,
+        or, if new partitions were the reason, forgets it and stays outside the group for good.
+        """
+        if self._coordinator.rejoining:
+            self._coordinator.request_rejoin()
+        return not self._coordinator.need_rejoin() or bool(self._coordinator.ensure_active_group(REQUEST_MS))
+
+    def logs(self, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
+        partitions = list(partitions)
+        starts = self.beginning_offsets(partitions, timeout_ms=REQUEST_MS)
+        ends = self.end_offsets(partitions, timeout_ms=REQUEST_MS)
+        return {p: Log(str(self._cluster.topic_id(p.topic) or ""), starts[p], ends[p]) for p in partitions}
