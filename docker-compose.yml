@@ -14,6 +14,7 @@ x-environment: &environment
   INVENTORY_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/inventory
   REDIS_URL: redis://:${REDIS_PASSWORD}@redis/0
   KAFKA_BOOTSTRAP_SERVERS: kafka:9092
+  SCHEMA_REGISTRY_URL: http://registry:8081
   STRIPE_API_BASE: http://gateway:8000
   STRIPE_API_KEY: ${GATEWAY_KEY}
   GRANIAN_LOG_CONFIG: config/granian-logs.json
@@ -106,6 +107,25 @@ services:
       interval: 15s
       test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "localhost:9092", --list]
 
+  registry:
+    image: confluentinc/cp-schema-registry:8.1.0
+    restart: unless-stopped
+    environment:
+      SCHEMA_REGISTRY_HOST_NAME: registry
+      SCHEMA_REGISTRY_LISTENERS: http://0.0.0.0:8081
+      SCHEMA_REGISTRY_KAFKASTORE_BOOTSTRAP_SERVERS: PLAINTEXT://kafka:9092
+      SCHEMA_REGISTRY_KAFKASTORE_TOPIC_REPLICATION_FACTOR: 1
+    depends_on:
+      kafka: { condition: service_healthy }
+    healthcheck:
+      <<: *probe
+      # With bash alone, so that it does not depend on the image having curl.
+      test:
+        - CMD
+        - bash
+        - -c
+        - exec 3<>/dev/tcp/127.0.0.1/8081 && printf 'GET /subjects HTTP/1.0\r\n\r\n' >&3 && read -r _ status _ <&3 && [ "$$status" = 200 ]
+
   gateway:
     build: .
     init: true
@@ -127,6 +147,7 @@ services:
       redis: { condition: service_healthy }
       kafka: { condition: service_healthy }
       gateway: { condition: service_healthy }
+      registry: { condition: service_healthy }
 
   web:
     <<: *application

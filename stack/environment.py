@@ -30,6 +30,7 @@ def generate(state: State) -> dict[str, str]:
         "REDIS_URL": f"redis://:{state.secret('redis')}@{state.address('redis')}/0",
         "KAFKA_BOOTSTRAP_SERVERS": state.address("kafka"),
         **({"KAFKA_API_VERSION": "2.3"} if state.broker == "memory" else {}),
+        "SCHEMA_REGISTRY_URL": f"http://orderbox:{state.secret('registry')}@{state.address('registry')}",
         "STRIPE_API_BASE": f"http://{state.address('gateway')}",
         "STRIPE_API_KEY": f"sk_test_{state.secret('gateway')}",
     }

@@ -53,6 +53,12 @@ SERVERS = (
         answers("gateway"),
         ports=("gateway",),
     ),
+    Process(
+        "registry",
+        python("stack.registry", "--port", "{registry}", "--data", "data/registry.sqlite3"),
+        answers("registry"),
+        ports=("registry",),
+    ),
 )
 
 WEB_LOGS = str(SOURCE_ROOT / "config" / "granian-logs.json").replace("{", "{{").replace("}", "}}")

@@ -1,18 +1,13 @@
 import json
-import sqlite3
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from stack.gateway.wire import Json, Refusal, Reply
+from stack.standin import Database
 
 KEY_LIFETIME = 24 * 60 * 60
 
 SCHEMA = """
-    PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS objects (
         position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, kind TEXT NOT NULL, parent TEXT, body TEXT NOT NULL
     );
@@ -24,19 +19,11 @@ SCHEMA = """
 """
 
 
-class Store:
-    """Objects, and the first answer under each idempotency key. Use it only inside `transaction()`."""
+class Store(Database):
+    """Objects, and the first answer under each idempotency key."""
 
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._lock = threading.Lock()
-        self._db = sqlite3.connect(path, check_same_thread=False)
-        self._db.executescript(SCHEMA)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self._lock, self._db:
-            yield
+        super().__init__(path, SCHEMA)
 
     def get(self, kind: str, id: str, *, param: str | None = None) -> Json:
         row = self._db.execute("SELECT body FROM objects WHERE kind = ? AND id = ?", (kind, id)).fetchone()
