@@ -1,7 +1,7 @@
 from dataclasses import dataclass
-from decimal import Decimal
 from uuid import UUID
 
+from contracts.money import Money
 from outbox import Event
 
 
@@ -11,7 +11,7 @@ class ProductChanged(Event, aggregate="product", key="sku", owner="inventory", s
 
     sku: str
     name: str
-    price: Decimal
+    price: Money
 
 
 @dataclass(frozen=True, kw_only=True)

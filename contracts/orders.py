@@ -1,7 +1,7 @@
 from dataclasses import dataclass
-from decimal import Decimal
 from uuid import UUID
 
+from contracts.money import Money
 from outbox import Event
 
 
@@ -9,7 +9,7 @@ from outbox import Event
 class OrderLine:
     sku: str
     quantity: int
-    unit_price: Decimal
+    unit_price: Money
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class OrderEvent(Event, aggregate="order", key="order_id", owner="orders"):
     order_id: UUID
     customer_id: int
     customer_email: str
-    total: Decimal
+    total: Money
     currency: str
 
 

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
-from decimal import Decimal
 from uuid import UUID
 
+from contracts.money import Money
 from outbox import Event
 
 
@@ -14,14 +14,14 @@ class PaymentEvent(Event, aggregate="payment", key="order_id", owner="payments")
 class PaymentRequested(PaymentEvent):
     """The payment is recorded, and the gateway has yet to answer."""
 
-    amount: Decimal
+    amount: Money
 
 
 @dataclass(frozen=True, kw_only=True)
 class PaymentAuthorized(PaymentEvent):
     """The order's total is held on the customer's card. A total of 0 needs no hold."""
 
-    amount: Decimal
+    amount: Money
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from django.conf import settings
@@ -23,6 +23,12 @@ class Options:
     partitions: int = 6
     # Kafka's default limit for a record is 1,048,588 bytes, and the key and headers count towards it.
     max_payload_bytes: int = 1_000_000
+
+    avro_package: str = ""
+    schema_registry_url: str = field(default="", repr=False)  # It may hold credentials.
+    schema_compatibility: Literal[
+        "BACKWARD", "BACKWARD_TRANSITIVE", "FORWARD", "FORWARD_TRANSITIVE", "FULL", "FULL_TRANSITIVE"
+    ] = "FULL_TRANSITIVE"
 
     relay_batch_size: int = 1000
     poll_interval: float = 1.0

@@ -91,6 +91,20 @@ class OutboxEvent(models.Model):
         return {header: str(getattr(self, column)) for header, column in self.HEADERS.items()}
 
 
+class RegisteredSchema(models.Model):
+    """The registry's id for one version of a message, kept here so that publishing needs no registry."""
+
+    fingerprint = models.TextField(primary_key=True)
+    subject = models.TextField()
+    schema_id = models.IntegerField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.subject} as schema {self.schema_id}"
+
+
 # The receiving side
 
 

@@ -50,7 +50,7 @@ def publish(event: BaseMessage, *, using: str = "default") -> Published:
     """
     require_transaction(using)
     flows.require_declared(type(event))
-    content_type, payload = codecs.encode(event)
+    content_type, payload = codecs.encode(event, using)
     if len(payload) > (limit := options().max_payload_bytes):
         raise ValueError(f"This {type(event).__name__} takes {len(payload):,} bytes, and the limit is {limit:,}.")
     aggregate_type, aggregate_id = event._meta.aggregate, _aggregate_id(event)

@@ -33,7 +33,8 @@ def deliver(consumer: Consumer, *events: BaseMessage) -> None:
     for event in events:
         aggregate = event._meta.aggregate, str(getattr(event, event._meta.key))
         progress = Progress.objects.using(consumer.using).filter(pk=(consumer.name, *aggregate)).first()
-        message = Message.read(_record(event, aggregate[1], sequence=progress.sequence + 1 if progress else 1))
+        sequence = progress.sequence + 1 if progress else 1
+        message = Message.read(_record(event, aggregate[1], sequence, consumer.using))
         with transaction.atomic(using=consumer.using):
             delivery = Delivery(consumer, [aggregate], guarded=True)
             delivery.receive([message])
@@ -42,8 +43,8 @@ def deliver(consumer: Consumer, *events: BaseMessage) -> None:
             delivery.save()
 
 
-def _record(event: BaseMessage, key: str, sequence: int) -> Record:
-    content_type, payload = codecs.encode(event)
+def _record(event: BaseMessage, key: str, sequence: int, using: str) -> Record:
+    content_type, payload = codecs.encode(event, using)
     headers: Headers = [
         ("ce_id", str(uuid.uuid4()).encode()),
         ("ce_type", type(event).__name__.encode()),

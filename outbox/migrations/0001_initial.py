@@ -121,6 +121,17 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="RegisteredSchema",
+            fields=[
+                ("fingerprint", models.TextField(primary_key=True, serialize=False)),
+                ("subject", models.TextField()),
+                ("schema_id", models.IntegerField()),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="OutboxEvent",
             fields=[
                 ("position", models.BigAutoField(primary_key=True, serialize=False)),
