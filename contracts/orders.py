@@ -45,6 +45,13 @@ class OrderConfirmed(OrderEvent):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OrderShipped(OrderEvent):
+    """The order is paid for and on its way. One that is for collection has an empty tracking number."""
+
+    tracking_number: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class OrderCancelled(OrderEvent):
     """The order will never ship, and whatever is held for it must be let go."""
 

@@ -38,6 +38,8 @@ class Order(models.Model):
     currency = models.CharField(max_length=3)
     shipping_address = models.JSONField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
+    confirmed_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
 
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
     cancel_reason = models.CharField(max_length=32, choices=CancelReason, blank=True)
@@ -52,6 +54,9 @@ class Order(models.Model):
             models.Index(name="orders_newest", fields=["created_at", "id"]),
             models.Index(name="orders_of_customer", fields=["customer_id", "created_at", "id"]),
             models.Index(name="orders_waiting", fields=["due"], condition=Q(due__isnull=False)),
+            models.Index(
+                name="orders_cancelled", fields=["cancel_reason", "created_at"], condition=Q(status="cancelled")
+            ),
         ]
         constraints = [
             models.CheckConstraint(name="order_status_is_known", condition=Q(status__in=Status.values)),

@@ -4,13 +4,25 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+from django.utils import timezone
+
 from contracts.orders import OrderCancelled, OrderConfirmed, OrderEvent
 from orders.errors import TooLate
 from orders.models import FINAL, CancelReason, Order, Status
 from outbox import PermanentError, caused_by, current_cause, origin, publish
 from outbox.transactions import watched_transaction
 
-STATE = ("status", "cancel_reason", "stock_reserved", "payment_authorized", "sequence", "due", "cause")
+STATE = (
+    "status",
+    "cancel_reason",
+    "stock_reserved",
+    "payment_authorized",
+    "sequence",
+    "due",
+    "cause",
+    "confirmed_at",
+    "ended_at",
+)
 
 
 def record_reservation(order_id: UUID) -> None:
@@ -68,7 +80,7 @@ def _join(order: Order) -> None:
         return  # A late answer revives nothing. Its sender lets go when it reads OrderCancelled.
     order.cause = current_cause()
     if order.stock_reserved and order.payment_authorized:
-        order.status, order.due = Status.CONFIRMED, None
+        order.status, order.due, order.confirmed_at = Status.CONFIRMED, None, timezone.now()
         _announce(order, OrderConfirmed)
     else:
         order.save(update_fields=STATE)
@@ -76,6 +88,7 @@ def _join(order: Order) -> None:
 
 def _cancel(order: Order, reason: CancelReason) -> None:
     order.status, order.cancel_reason, order.due = Status.CANCELLED, reason, None
+    order.ended_at = timezone.now()
     _announce(order, OrderCancelled, reason=reason.value)
 
 

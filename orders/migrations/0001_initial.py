@@ -53,6 +53,8 @@ class Migration(migrations.Migration):
                 ("currency", models.CharField(max_length=3)),
                 ("shipping_address", models.JSONField(blank=True, null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("confirmed_at", models.DateTimeField(blank=True, null=True)),
+                ("ended_at", models.DateTimeField(blank=True, null=True)),
                 (
                     "status",
                     models.CharField(
@@ -99,6 +101,11 @@ class Migration(migrations.Migration):
                     models.Index(fields=["created_at", "id"], name="orders_newest"),
                     models.Index(fields=["customer_id", "created_at", "id"], name="orders_of_customer"),
                     models.Index(condition=models.Q(("due__isnull", False)), fields=["due"], name="orders_waiting"),
+                    models.Index(
+                        condition=models.Q(("status", "cancelled")),
+                        fields=["cancel_reason", "created_at"],
+                        name="orders_cancelled",
+                    ),
                 ],
                 "constraints": [
                     models.CheckConstraint(
