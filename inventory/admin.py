@@ -4,13 +4,14 @@ from uuid import UUID
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet, Value
+from django.db.models.functions import Upper
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.html import format_html, format_html_join
 
 from inventory import services
-from inventory.models import Product, Reservation
-from outbox.admin import BoundedPaginator
+from inventory.models import FOLDED_NAME, Product, Reservation
+from outbox.admin import BoundedPaginator, NamesOutages
 
 STALE = "Someone else changed this product while the form was open."
 
@@ -34,13 +35,24 @@ class ProductForm(forms.ModelForm[Product]):
 
 
 @admin.register(Product)
-class ProductAdmin(admin.ModelAdmin[Product]):
+class ProductAdmin(NamesOutages, admin.ModelAdmin[Product]):
     form = ProductForm
     list_display = ["sku", "name", "price", "on_hand", "reserved", "available"]
     search_fields = ["sku", "name"]
+    search_help_text = "The start of a SKU or of a name."
     ordering = ["sku"]
+    sortable_by = ["sku"]  # An index on the stock would tax every order.
     paginator = BoundedPaginator
     show_full_result_count = False
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Product], search_term: str
+    ) -> tuple[QuerySet[Product], bool]:
+        # Admin's own search looks inside the text, which no index serves.
+        if not (term := search_term.strip()):
+            return queryset, False
+        starts = Q(sku__startswith=term) | Q(sku__startswith=term.upper()) | Q(folded__startswith=Upper(Value(term)))
+        return queryset.alias(folded=FOLDED_NAME).filter(starts), False
 
     def get_fields(self, request: HttpRequest, obj: Product | None = None) -> list[Any]:
         return ["sku", "name", "price", "on_hand", *(["reserved", "available", "version"] if obj else []), "seen"]
@@ -74,7 +86,7 @@ class ProductAdmin(admin.ModelAdmin[Product]):
 
 
 @admin.register(Reservation)
-class ReservationAdmin(admin.ModelAdmin[Reservation]):
+class ReservationAdmin(NamesOutages, admin.ModelAdmin[Reservation]):
     list_display = ["order_id", "status", "created_at"]
     list_filter = ["status"]
     search_fields = ["order_id"]

@@ -1,12 +1,14 @@
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.db.models import F, Q
+from django.db.models.functions import Collate, Upper
 
 from contracts.limits import MAX_SKU_LENGTH
 
 DATABASE = "inventory"
 MAX_NAME_LENGTH = 255
 MAX_ON_HAND = 1_000_000_000
+FOLDED_NAME = Collate(Upper("name"), "C")  # In this collation an index can find a prefix.
 
 # No URL could name such a product: a final slash is optional on every route, and clients resolve dot segments.
 validate_sku = RegexValidator(
@@ -29,6 +31,7 @@ class Product(models.Model):
     version = models.PositiveBigIntegerField(db_default=1, editable=False)
 
     class Meta:
+        indexes = [models.Index(FOLDED_NAME, name="product_by_name")]
         constraints = [
             models.CheckConstraint(name="reserved_within_on_hand", condition=Q(reserved__lte=F("on_hand"))),
             models.CheckConstraint(name="price_not_negative", condition=Q(price__gte=0)),
@@ -54,6 +57,13 @@ class Reservation(models.Model):
     status = models.CharField(max_length=16, choices=Status)
     short_skus = models.JSONField(default=list, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        indexes = [
+            models.Index(
+                name="reservation_not_held", fields=["status", "id"], condition=Q(status__in=["rejected", "released"])
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"Reservation for order {self.order_id}"

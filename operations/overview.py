@@ -8,11 +8,11 @@ from django.utils import timezone
 from operations import pipeline, throughput
 from orders.models import Clock, Order
 from outbox import broker, consumers, status
-from outbox.admin.probes import Probe
 from outbox.conf import databases
 from outbox.consumers import Consumer
 from outbox.inbox import lag
 from outbox.inbox.client import Log, Partition
+from outbox.probes import Probe
 
 QUIET = timedelta(seconds=30)  # An idle worker still reports its passes, so one that is quiet for longer has stalled.
 

@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from outbox import consumers
 from outbox.admin.base import url_of
-from outbox.admin.probes import Probe
 from outbox.conf import databases
 from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent
+from outbox.probes import Probe
 
 Outcome = ProcessedEvent.Outcome
 

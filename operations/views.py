@@ -9,7 +9,7 @@ from django.shortcuts import render
 from operations.overview import Overview
 from operations.timeline import Timeline
 from orders.models import Order
-from outbox.admin.probes import Probe
+from outbox.probes import Probe
 
 
 @permission_required("outbox.view_outboxevent", raise_exception=True)

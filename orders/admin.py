@@ -9,13 +9,13 @@ from django.utils.html import format_html, format_html_join
 
 from orders import services
 from orders.errors import TooLate
-from orders.models import Order, Price
-from outbox.admin import BoundedPaginator
+from orders.models import Order, Price, Status
+from outbox.admin import BoundedPaginator, NamesOutages
 
 M = TypeVar("M", bound=Model)
 
 
-class ReadOnlyAdmin(admin.ModelAdmin[M]):
+class ReadOnlyAdmin(NamesOutages, admin.ModelAdmin[M]):
     """An edit made here would publish no event, and the other services would never learn of it."""
 
     paginator = BoundedPaginator
@@ -48,7 +48,11 @@ class OrderAdmin(ReadOnlyAdmin[Order]):
     )
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Order]:
-        return super().get_queryset(request).defer("items")
+        orders: QuerySet[Order] = super().get_queryset(request).defer("items")
+        # Constraints imply both conditions. Spelling them out lets a partial index serve the filter.
+        if request.GET.get("status__exact") == Status.PENDING:
+            return orders.filter(due__isnull=False)
+        return orders.filter(status=Status.CANCELLED) if request.GET.get("cancel_reason__exact") else orders
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Order], search_term: str

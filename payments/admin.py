@@ -6,8 +6,8 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.text import Truncator
 
-from outbox.admin import BoundedPaginator
-from payments.models import Payment
+from outbox.admin import BoundedPaginator, NamesOutages
+from payments.models import Payment, Status
 
 
 class ProgressFilter(admin.SimpleListFilter):
@@ -26,7 +26,7 @@ class ProgressFilter(admin.SimpleListFilter):
 
 
 @admin.register(Payment)
-class PaymentAdmin(admin.ModelAdmin[Payment]):
+class PaymentAdmin(NamesOutages, admin.ModelAdmin[Payment]):
     """Read-only, because an edit here would change neither the gateway nor the order."""
 
     list_display = ["order_id", "amount", "wanted", "status", "problem", "created_at"]
@@ -43,6 +43,11 @@ class PaymentAdmin(admin.ModelAdmin[Payment]):
         ("State", {"fields": ["wanted", "status", "failure_reason", "intent_id", "version"]}),
         ("Work", {"fields": ["due_at", "lease", "failures", "last_error", "key_generation"]}),
     ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Payment]:
+        payments: QuerySet[Payment] = super().get_queryset(request)
+        # A pending payment is always due. Saying so lets a partial index serve the filter.
+        return payments.filter(due_at__isnull=False) if request.GET.get("status__exact") == Status.PENDING else payments
 
     @admin.display
     def problem(self, payment: Payment) -> str:

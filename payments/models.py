@@ -48,6 +48,9 @@ class Payment(models.Model):
         indexes = [
             models.Index(name="payment_due", fields=["due_at"], condition=Q(due_at__isnull=False)),
             models.Index(name="payment_by_intent", fields=["intent_id"]),
+            models.Index(
+                name="payment_unpaid", fields=["status", "created_at"], condition=Q(status__in=["failed", "voided"])
+            ),
         ]
         constraints = [
             models.CheckConstraint(name="payment_amount_not_negative", condition=Q(amount__gte=0)),

@@ -3,6 +3,7 @@
 import django.core.validators
 import django.db.models.deletion
 from django.db import migrations, models
+from django.db.models.functions import Collate, Upper
 
 
 class Migration(migrations.Migration):
@@ -100,5 +101,16 @@ class Migration(migrations.Migration):
                     models.CheckConstraint(condition=models.Q(("quantity__gt", 0)), name="reserved_quantity_positive"),
                 ],
             },
+        ),
+        migrations.AddIndex(
+            model_name="product", index=models.Index(Collate(Upper("name"), "C"), name="product_by_name")
+        ),
+        migrations.AddIndex(
+            model_name="reservation",
+            index=models.Index(
+                condition=models.Q(("status__in", ["rejected", "released"])),
+                fields=["status", "id"],
+                name="reservation_not_held",
+            ),
         ),
     ]

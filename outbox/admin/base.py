@@ -7,15 +7,14 @@ from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from outbox.admin.filters import chosen_database
+from outbox.admin.outages import NamesOutages
 from outbox.admin.paging import BoundedPaginator
 from outbox.conf import databases
-from outbox.errors import is_outage
 
 
 def address(row: Model) -> str:
@@ -44,7 +43,7 @@ class _ChangeList(ChangeList):
         return url_of(result)
 
 
-class PerDatabaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+class PerDatabaseAdmin(NamesOutages):
     paginator = BoundedPaginator
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
@@ -80,18 +79,14 @@ class PerDatabaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         title = f"{str(self.opts.verbose_name_plural).capitalize()} in {chosen_database(request)}"
-        try:
-            return super().changelist_view(request, {"title": title, **(extra_context or {})})
-        except Exception as error:
-            if not is_outage(error):
-                raise
-            context = {
-                **self.admin_site.each_context(request),
-                "title": title,
-                "problem": error,
-                "lists": [(alias, list_url(self.model, alias)) for alias in databases()],
-            }
-            return TemplateResponse(request, "outbox/unavailable.html", context, status=503)
+        return super().changelist_view(request, {"title": title, **(extra_context or {})})
+
+    def database_for(self, request: HttpRequest, object_id: str | None) -> str:
+        alias = (object_id or "").rpartition(".")[0]
+        return alias if alias in databases() else chosen_database(request)
+
+    def other_lists(self) -> list[tuple[str, str]]:
+        return [(alias, list_url(self.model, alias)) for alias in databases()]
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         row, allowed = context["original"], self.get_actions(request)

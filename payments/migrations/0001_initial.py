@@ -73,6 +73,11 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="payment_due"),
                     models.Index(fields=["intent_id"], name="payment_by_intent"),
+                    models.Index(
+                        condition=models.Q(("status__in", ["failed", "voided"])),
+                        fields=["status", "created_at"],
+                        name="payment_unpaid",
+                    ),
                 ],
                 "constraints": [
                     models.CheckConstraint(condition=models.Q(("amount__gte", 0)), name="payment_amount_not_negative"),
