@@ -84,6 +84,7 @@ LOGGING = {
         "celery.app.trace": {"level": "WARNING"},
         "celery.beat": {"level": "WARNING", "filters": ["once_a_minute"]},
         "celery.worker.strategy": {"level": "WARNING"},
+        "httpx": {"level": "WARNING"},
         "stripe": {"level": "WARNING"},
     },
 }
@@ -143,6 +144,8 @@ CACHES = {
 OUTBOX: dict[str, Any] = {
     "BOOTSTRAP_SERVERS": env.str("KAFKA_BOOTSTRAP_SERVERS", "localhost:9092"),
     "CLIENT_OPTIONS": {},
+    "AVRO_PACKAGE": "contracts",
+    "SCHEMA_REGISTRY_URL": env.str("SCHEMA_REGISTRY_URL", ""),
 }
 OUTBOX |= {key: env.str(f"OUTBOX_{key}") for key in ("MAX_ATTEMPTS", "FIRST_RETRY_DELAY") if f"OUTBOX_{key}" in env}
 if api_version := env.str("KAFKA_API_VERSION", ""):

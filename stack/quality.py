@@ -21,6 +21,7 @@ CHECKS = {
     "types": ("mypy",),
     "imports": ("lint-imports",),
     "django": ("python", "manage.py", "check", "--fail-level=WARNING"),
+    "schemas": ("python", "manage.py", "schemas", "check"),
     "migrations": ("python", "-m", "stack.missing_migrations"),
 }
 

@@ -1,12 +1,31 @@
 import os
+from functools import cache
 
 import hypothesis
 import pytest
+from django.db.models.signals import post_migrate
+from django.dispatch import receiver
 from rest_framework.authtoken.models import Token
 from rest_framework.test import APIClient
 
+from outbox.avro import history, registry
+from outbox.conf import databases
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 hypothesis.settings.load_profile("seeded")
+
+
+@cache
+def _registered_schemas():
+    # The registry can outlive a run, and the draft of a message that one run leaves there must not fail the next.
+    return registry.register([it.today for it in history.load()], mode="NONE")
+
+
+@receiver(post_migrate)
+def _store_schema_ids(sender, using, **_):
+    """Django also sends this signal after the flush that ends a transactional test."""
+    if sender.label == "outbox" and using in databases():
+        registry.store(_registered_schemas(), using)
 
 
 def pytest_runtest_setup(item):

@@ -29,7 +29,7 @@ def renames(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 def _faults(old: Schema, new: Schema, path: str, *, backward: bool) -> Iterator[str]:
     reader, writer = (new, old) if backward else (old, new)
-    verdict = ReaderWriterCompatibilityChecker().get_compatibility(reader, writer)
+    verdict = ReaderWriterCompatibilityChecker().get_compatibility(reader, writer)  # type: ignore[no-untyped-call]
     refused = verdict.compatibility is SchemaCompatibilityType.incompatible
     old_core, new_core = _core(old), _core(new)
     # The library's locations are indexes that stop at a union, so descend to the fields that are to blame.

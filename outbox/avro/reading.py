@@ -49,7 +49,7 @@ def _with_exact_decimals(node: dict[str, Any]) -> dict[str, Any]:
     return node | {"logicalType": "outbox-decimal"} if node.get("logicalType") == "decimal" else node
 
 
-def _read_decimal(raw: bytes, schema: dict[str, Any], _: object) -> Decimal:
+def _read_decimal(raw: bytes, schema: Any, _: object) -> Decimal:
     # fastavro's own reader rounds what exceeds the precision, and takes minutes over a megabyte of digits.
     unscaled = int.from_bytes(raw, signed=True)
     if abs(unscaled) >= 10 ** schema["precision"]:

@@ -26,7 +26,7 @@ class _Writer(NamedTuple):
 
 
 def encode(message: BaseMessage, using: str) -> bytes:
-    kind = type(message)
+    kind: type = type(message)
     writer = _writer(kind, options().avro_package)
     record = writer.flatten(message)
     if writer.fingerprint not in _ids.get(using, ()):

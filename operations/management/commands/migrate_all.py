@@ -6,9 +6,10 @@ from django.db import connections
 
 
 class Command(BaseCommand):
-    help = "Prepare a deployment: migrate every database and create the topics."
+    help = "Prepare a deployment: migrate every database, register the schemas and create the topics."
 
     def handle(self, *, verbosity: int, **_: Any) -> None:
         for alias in connections:
             call_command("migrate", database=alias, interactive=False, verbosity=verbosity)
+        call_command("schemas", "register")
         call_command("create_topics")

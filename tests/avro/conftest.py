@@ -1,0 +1,80 @@
+import sys
+import uuid
+from importlib import import_module, invalidate_caches
+from io import StringIO
+from textwrap import dedent
+
+import pytest
+from django.core.management import call_command
+
+from outbox import consumers, events, flows
+
+PREAMBLE = """
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from decimal import Decimal
+from enum import StrEnum
+from typing import Annotated
+from uuid import UUID
+
+from contracts.money import Money
+from outbox import Event
+from outbox.avro import Digits
+
+record = dataclass(frozen=True, kw_only=True)
+
+@record
+class Base(Event, aggregate="sale", key="name"):
+    name: str = "a"
+"""
+
+
+class Package:
+    """A package of messages that a test rewrites as a developer would."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.name = folder.name
+        folder.mkdir()
+        (folder / "__init__.py").touch()
+
+    def write(self, source, module="sales"):
+        for old in self.folder.glob("[a-z]*.py"):
+            old.unlink()
+            del sys.modules[f"{self.name}.{old.stem}"]
+        for key in [key for key, kind in events.registry.items() if kind.__module__.startswith(self.name)]:
+            del events.registry[key]
+        (self.folder / f"{module}.py").write_text(PREAMBLE + dedent(source))
+        invalidate_caches()
+        return import_module(f"{self.name}.{module}")
+
+    def sold(self, *fields, line="sku: str"):
+        """Define the message Sold with these fields, and a record Line for it to use."""
+        body = "; ".join(fields) or "pass"
+        return self.write(f"@record\nclass Line: {line}\n@record\nclass Sold(Base): {body}\n").Sold
+
+    def schemas(self, action):
+        output = StringIO()
+        call_command("schemas", action, stdout=output)
+        return output.getvalue()
+
+
+@pytest.fixture
+def configure(settings):
+    def change(**options):
+        settings.OUTBOX = settings.OUTBOX | options
+
+    return change
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch, configure):
+    package = Package(tmp_path / f"messages_{uuid.uuid4().hex[:8]}")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Two edits in one second would share their bytecode.
+    configure(AVRO_PACKAGE=package.name)
+    registries = [(registry, dict(registry)) for registry in (consumers.registry, events.registry, flows.registry)]
+    yield package
+    for registry, before in registries:
+        registry.clear()
+        registry.update(before)
