@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 
-from django.db.models import Model, QuerySet
+from django.db.models import F, Model, QuerySet
 from django.utils import timezone
 
 from outbox import wakeups
@@ -88,7 +88,9 @@ def republish(events: QuerySet[OutboxEvent]) -> int:
 
 def resend_refused(events: QuerySet[OutboxEvent], *, as_placeholder: bool = False) -> int:
     """Offer refused events to the broker again. A placeholder drops the content, and leaves consumers no gap."""
-    return events.filter(status=Status.REFUSED).update(status=Status.PENDING, retry_at=None, discarded=as_placeholder)
+    # A placeholder can be refused too, and retrying it must not bring back what was discarded.
+    discarded = True if as_placeholder else F("discarded")
+    return events.filter(status=Status.REFUSED).update(status=Status.PENDING, retry_at=None, discarded=discarded)
 
 
 def log(who: str, what: str, rows: Iterable[Model]) -> None:

@@ -1,3 +1,5 @@
+import html
+import re
 import time
 import uuid
 
@@ -5,6 +7,7 @@ import pytest
 
 from outbox.models import OutboxEvent
 from tests.outbox.tally import DB, Counted, record, write
+from tests.outbox.views import parked
 from tests.support.history import fill_outbox
 from tests.support.proxy import Proxy
 
@@ -43,6 +46,31 @@ def test_the_overview_leads_to_dead_letters_while_kafka_is_silent(receive, admin
     assert "2 dead letters" in page
     [(_, [group])] = admin_client.get(DEAD_LETTERS).context["errors"]
     assert admin_client.get(group["list_url"]).context["cl"].result_count == group["count"] == 2
+
+
+def press(client, page, label):
+    """Submit the first form that has this button, as a browser would."""
+    form = next(form for form in re.findall(r"<form.*?</form>", page.text, re.S) if f">{label}</button>" in form)
+    fields = dict(re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', form))
+    fields["action"] = re.search(rf'value="(\w+)">{label}<', form)[1]
+    target = re.search(r'<form[^>]* action="(.*?)"', form)
+    return client.post(html.unescape(target[1]) if target else page.wsgi_request.get_full_path(), fields)
+
+
+@pytest.mark.parametrize(
+    ("labels", "left"), [(["Retry all"], ["scheduled", "scheduled"]), (["Discard all", "Yes, I\u2019m sure"], [])]
+)
+def test_a_groups_button_takes_that_group_and_no_other(receive, allowed, labels, left):
+    receive(record("bad a", 1), record("bad b", 1), record("bad other", 1))
+    parked().filter(aggregate_id="bad other").update(error_kind="Another error")
+    assert labels[0] not in allowed("view_parkedmessage").get(DEAD_LETTERS).text
+    client = allowed("view_parkedmessage", "repair_parkedmessage")
+
+    page = client.get(DEAD_LETTERS)
+    for label in labels:
+        page = press(client, page, label)
+
+    assert [row.state for row in parked().order_by("aggregate_id")] == [*left, "dead"]
 
 
 @pytest.mark.slow

@@ -22,6 +22,10 @@ def confirm(client, action, model=ParkedMessage):
     return act(client, action, model, confirmed=",".join(map(str, act(client, action, model).context["keys"])))
 
 
+def statuses():
+    return [event.status for event in events.all()]
+
+
 def run(*arguments):
     call_command(*arguments, stdout=(out := StringIO()))
     return out.getvalue()
@@ -67,7 +71,7 @@ def test_a_gap_is_filled_from_the_outbox_and_skipped_only_if_nothing_can_fill_it
     act(admin_client, "fill_gaps")
     confirm(admin_client, "skip_gaps")
 
-    assert [event.status for event in events.all()] == ["PENDING", "PROCESSED"]
+    assert statuses() == ["PENDING", "PROCESSED"]
     assert [(row.aggregate_id, row.state) for row in parked()] == [("kept", "waiting"), ("lost", "scheduled")]
 
 
@@ -80,6 +84,32 @@ def test_a_refused_event_is_discarded_only_with_the_permission(allowed):
     confirm(allowed("view_outboxevent", "republish_outboxevent"), "discard", OutboxEvent)
 
     assert (events.get().status, events.get().discarded) == ("PENDING", True)
+
+
+def test_republishing_needs_its_permission_takes_only_sent_events_and_is_logged(allowed, caplog):
+    write(Counted("sent", 1), Counted("refused", 1))
+    events.update(status="PROCESSED")
+    events.filter(aggregate_id="refused").update(status="REFUSED")
+    act(allowed("view_outboxevent"), "republish", OutboxEvent)
+    assert statuses() == ["PROCESSED", "REFUSED"]
+
+    act(allowed("view_outboxevent", "republish_outboxevent"), "republish", OutboxEvent)
+
+    assert statuses() == ["PENDING", "REFUSED"]
+    assert LogEntry.objects.get().change_message == "Republished."
+    assert "Republished by operator" in caplog.text
+
+
+@pytest.mark.parametrize("action", ["discard", "skip_gaps", "fill_gaps"])
+def test_a_viewer_can_make_no_repair(receive, allowed, action):
+    write(Counted("kept", 1))
+    events.update(status="PROCESSED")
+    receive(record("bad", 1), record("lost", 2), record("kept", 2))
+
+    act(allowed("view_parkedmessage"), action, confirmed=",".join(str(row.pk) for row in parked()))
+
+    assert sorted(row.state for row in parked()) == ["dead", "waiting", "waiting"]
+    assert statuses() == ["PROCESSED"]
 
 
 def test_a_missed_range_can_be_dismissed(admin_client):
@@ -97,6 +127,54 @@ def test_the_command_lists_retries_and_discards_what_is_chosen(receive, caplog):
 
     assert [(row.aggregate_id, row.state) for row in parked()] == [("bad a", "scheduled"), ("bad c", "dead")]
     assert "Discarded by manage.py dead_letters" in caplog.text
+
+
+def test_the_command_lists_retries_and_discards_refused_events(caplog):
+    _, second, _ = write(Counted("a", 1), Counted("b", 1), Counted("c", 1))
+    events.update(status="REFUSED", error="Too\tlarge")
+
+    assert f"orders\t-\t{second.id}\tCounted\tb\t0\tToo\\tlarge\n" in run("dead_letters", "list", "--refused")
+    assert run("dead_letters", "retry", "--refused", "--id", "a") == "Retried 1 refused event.\n"
+    run("dead_letters", "discard", "--refused", "--id", str(second.id))
+
+    assert list(events.values_list("status", "discarded")) == [
+        ("PENDING", False),
+        ("PENDING", True),
+        ("REFUSED", False),
+    ]
+    assert "Discarded by manage.py dead_letters in orders" in caplog.text
+
+
+def test_retrying_a_refused_placeholder_does_not_bring_back_what_was_discarded():
+    write(Counted("a", 1))
+    events.update(status="REFUSED", discarded=True)
+
+    run("dead_letters", "retry", "--refused")
+
+    assert (events.get().status, events.get().discarded) == ("PENDING", True)
+
+
+def test_republishing_by_aggregate_takes_only_its_events_and_a_dry_run_none(caplog):
+    write(Counted("a", 1), Counted("b", 1), Counted("a", 2))
+    events.update(status="PROCESSED")
+    assert "orders: 2 would be queued" in run("republish", "--aggregate", "a", "--dry-run")
+    assert statuses() == ["PROCESSED"] * 3
+
+    run("republish", "--aggregate", " a ")
+
+    assert statuses() == ["PENDING", "PROCESSED", "PENDING"]
+    assert "Republished by manage.py republish in orders: 2 events" in caplog.text
+
+
+@pytest.mark.parametrize(("until", "taken"), [("2020-03-01 12:00", 0), ("2020-03-01 12:01", 1), ("2020-03-01", 1)])
+def test_republishing_stops_before_a_time_and_after_a_bare_date(until, taken):
+    write(Counted("noon", 1), Counted("midnight", 1))
+    events.update(status="PROCESSED", created_at="2020-03-02T00:00Z")
+    events.filter(aggregate_id="noon").update(created_at="2020-03-01T12:00Z")
+
+    run("republish", "--until", until)
+
+    assert statuses() == ["PENDING" if taken else "PROCESSED", "PROCESSED"]
 
 
 @pytest.mark.parametrize(
