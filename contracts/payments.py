@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from contracts.money import Money
-from outbox import Event
+from outbox import Command, Event
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,4 +33,42 @@ class PaymentFailed(PaymentEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class PaymentVoided(PaymentEvent):
-    """The order was cancelled, and the gateway holds nothing."""
+    """No money is wanted any more, none was captured, and the gateway holds nothing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaymentCaptured(PaymentEvent):
+    """The customer has been charged."""
+
+    amount: Money
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaymentCaptureFailed(PaymentEvent):
+    """The hold is gone, so the customer has not been charged and never will be."""
+
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaymentRefunded(PaymentEvent):
+    """What was captured has been paid back."""
+
+    amount: Money
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaymentCommand(Command, aggregate="payment_command", key="order_id"):
+    """Sent only after `PaymentAuthorized`. A command that was carried out already gets its answer again."""
+
+    order_id: UUID
+
+
+@dataclass(frozen=True, kw_only=True)
+class CapturePayment(PaymentCommand):
+    """Answered by `PaymentCaptured` or `PaymentCaptureFailed`, unless a cancellation or a refund overtakes it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefundPayment(PaymentCommand):
+    """Hold no money, for good. Answered by `PaymentRefunded`, or by `PaymentVoided` if nothing was captured."""

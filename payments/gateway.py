@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache
 
@@ -18,10 +18,25 @@ CONNECT_TIMEOUT = 2
 
 
 @dataclass(frozen=True)
+class Refund:
+    id: str
+    status: str
+    cents: int
+    reason: str  # Why it is pending, or why it failed.
+
+
+@dataclass(frozen=True)
 class Intent:
     id: str
     status: str
-    decline_reason: str
+    reason: str  # Why it was declined or cancelled.
+    cents_received: int
+    refunds: tuple[Refund, ...] | None = None  # Newest first. None until they have been asked for.
+
+    @property
+    def refunded(self) -> bool:
+        paid_back = sum(refund.cents for refund in self.refunds or () if refund.status == "succeeded")
+        return 0 < self.cents_received <= paid_back
 
 
 class Declined(Exception):
@@ -31,8 +46,9 @@ class Declined(Exception):
 class TryAgain(Exception):
     """The call may or may not have had its effect."""
 
-    def __init__(self, message: str, *, key_is_spent: bool = False) -> None:
+    def __init__(self, message: str, *, key_is_spent: bool = False, may_take_days: bool = False) -> None:
         super().__init__(message)
+        self.may_take_days = may_take_days
         self.key_is_spent = key_is_spent
 
 
@@ -72,13 +88,43 @@ def cancel(payment: Payment) -> Intent:
         return _read(client.v1.payment_intents.cancel(payment.intent_id, options=_key(payment, "cancel")))
 
 
+def capture(payment: Payment) -> Intent:
+    # A refusal is judged by the retrieval that follows it: only the intent's status shows that the hold is gone.
+    with _calling("capture", can_decline=False) as client:
+        return _read(client.v1.payment_intents.capture(payment.intent_id, options=_key(payment, "capture")))
+
+
+def list_refunds(intent: Intent) -> Intent:
+    """A refund whose reply was lost has no id to retrieve, and leaves its intent's status unchanged."""
+    with _calling("list refunds", can_decline=False) as client:
+        page = client.v1.refunds.list({"payment_intent": intent.id, "limit": 100})
+        return replace(intent, refunds=tuple(map(_read_refund, page.data)))
+
+
+def refund(payment: Payment, intent: Intent) -> Intent:
+    """Pay back all that is left. With no amount named, the gateway itself refuses to do that twice."""
+    earlier = intent.refunds or ()
+    # The key of a refund that has failed would only replay its first answer.
+    key = _key(payment, f"refund-after-{earlier[0].id}" if earlier else "refund")
+    with _calling("refund", can_decline=False) as client:
+        made = client.v1.refunds.create(
+            {"payment_intent": intent.id, "metadata": {"order_id": str(payment.order_id)}}, key
+        )
+        return replace(intent, refunds=(_read_refund(made), *earlier))
+
+
 def _key(payment: Payment, operation: str) -> stripe.RequestOptions:
     return {"idempotency_key": f"{payment.order_id}:{operation}:{payment.key_generation}"}
 
 
 def _read(intent: stripe.PaymentIntent) -> Intent:
-    error = intent.last_payment_error
-    return Intent(intent.id, intent.status, getattr(error, "code", None) or "")
+    reason = getattr(intent.last_payment_error, "code", None) or intent.cancellation_reason or intent.status
+    return Intent(intent.id, intent.status, reason, intent.amount_received)
+
+
+def _read_refund(refund: stripe.Refund) -> Refund:
+    reason = getattr(refund, "failure_reason", None) or getattr(refund, "pending_reason", None) or "no reason given"
+    return Refund(refund.id, str(refund.status), refund.amount, reason)
 
 
 @contextmanager

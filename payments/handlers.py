@@ -1,5 +1,16 @@
 from contracts.orders import OrderCancelled, OrderCreated
-from contracts.payments import PaymentAuthorized, PaymentEvent, PaymentFailed, PaymentRequested, PaymentVoided
+from contracts.payments import (
+    CapturePayment,
+    PaymentAuthorized,
+    PaymentCaptured,
+    PaymentCaptureFailed,
+    PaymentEvent,
+    PaymentFailed,
+    PaymentRefunded,
+    PaymentRequested,
+    PaymentVoided,
+    RefundPayment,
+)
 from outbox import Consumer
 from payments import services
 
@@ -20,11 +31,29 @@ def authorize_payment(event: OrderCreated) -> None:
     )
 
 
-@consumer.on(OrderCancelled, publishes=[PaymentVoided])
-def void_payment(event: OrderCancelled) -> None:
-    services.void(order_id=event.order_id, customer_id=event.customer_id, amount=event.total, currency=event.currency)
+@consumer.on(CapturePayment, publishes=[PaymentCaptured, PaymentCaptureFailed])
+def capture_payment(command: CapturePayment) -> None:
+    services.capture(command.order_id)
 
 
-@cache_consumer.on(PaymentRequested, PaymentAuthorized, PaymentFailed, PaymentVoided)
+@consumer.on(RefundPayment, publishes=[PaymentVoided, PaymentRefunded])
+def refund_payment(command: RefundPayment) -> None:
+    services.refund(command.order_id)
+
+
+@consumer.on(OrderCancelled, publishes=[PaymentVoided, PaymentRefunded])
+def cancel_payment(event: OrderCancelled) -> None:
+    services.cancel(order_id=event.order_id, customer_id=event.customer_id, amount=event.total, currency=event.currency)
+
+
+@cache_consumer.on(
+    PaymentRequested,
+    PaymentAuthorized,
+    PaymentFailed,
+    PaymentCaptured,
+    PaymentCaptureFailed,
+    PaymentVoided,
+    PaymentRefunded,
+)
 def repair_cache(event: PaymentEvent) -> None:
     services.repair_cache(event.order_id)

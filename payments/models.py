@@ -9,14 +9,21 @@ class Status(models.TextChoices):
     PENDING = "pending"
     AUTHORIZED = "authorized"
     FAILED = "failed"
+    CAPTURED = "captured"
+    CAPTURE_FAILED = "capture_failed"
     VOIDED = "voided"
+    REFUNDED = "refunded"
+
+
+HOLDS_NOTHING = (Status.FAILED, Status.CAPTURE_FAILED, Status.VOIDED, Status.REFUNDED)  # Each is final.
 
 
 class Wanted(models.TextChoices):
-    """What the order needs the gateway to hold."""
+    """What the order needs the gateway to hold. It only ever moves down this list."""
 
     AUTHORIZED = "authorized"
-    VOIDED = "voided"
+    CAPTURED = "captured"
+    NOTHING = "nothing"
 
 
 class Payment(models.Model):
@@ -33,7 +40,7 @@ class Payment(models.Model):
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
     failure_reason = models.TextField(blank=True)
     version = models.PositiveBigIntegerField(default=0, help_text="The sequence number of the latest event.")
-    cause = models.TextField(blank=True, help_text="The event that last set the wanted state.")
+    cause = models.TextField(blank=True, help_text="The message that last set the wanted state.")
 
     intent_id = models.TextField("PaymentIntent", blank=True)
     key_generation = models.PositiveIntegerField(default=1, help_text="Part of each idempotency key.")
@@ -56,11 +63,11 @@ class Payment(models.Model):
             models.CheckConstraint(name="payment_amount_not_negative", condition=Q(amount__gte=0)),
             models.CheckConstraint(
                 name="payment_settled_or_due",
-                condition=Q(status=models.F("wanted")) | Q(status=Status.FAILED) | Q(due_at__isnull=False),
+                condition=Q(status=models.F("wanted")) | Q(status__in=HOLDS_NOTHING) | Q(due_at__isnull=False),
             ),
             models.CheckConstraint(
                 name="payment_hold_has_intent",
-                condition=~Q(status=Status.AUTHORIZED, intent_id="", amount__gt=0),
+                condition=~Q(status__in=(Status.AUTHORIZED, Status.CAPTURED), intent_id="", amount__gt=0),
             ),
         ]
 
@@ -69,4 +76,4 @@ class Payment(models.Model):
 
     @property
     def settled(self) -> bool:
-        return self.status in (self.wanted, Status.FAILED)
+        return self.status in (self.wanted, *HOLDS_NOTHING)

@@ -24,7 +24,10 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "wanted",
-                    models.CharField(choices=[("authorized", "Authorized"), ("voided", "Voided")], max_length=16),
+                    models.CharField(
+                        choices=[("authorized", "Authorized"), ("captured", "Captured"), ("nothing", "Nothing")],
+                        max_length=16,
+                    ),
                 ),
                 (
                     "status",
@@ -33,7 +36,10 @@ class Migration(migrations.Migration):
                             ("pending", "Pending"),
                             ("authorized", "Authorized"),
                             ("failed", "Failed"),
+                            ("captured", "Captured"),
+                            ("capture_failed", "Capture Failed"),
                             ("voided", "Voided"),
+                            ("refunded", "Refunded"),
                         ],
                         default="pending",
                         max_length=16,
@@ -44,7 +50,7 @@ class Migration(migrations.Migration):
                     "version",
                     models.PositiveBigIntegerField(default=0, help_text="The sequence number of the latest event."),
                 ),
-                ("cause", models.TextField(blank=True, help_text="The event that last set the wanted state.")),
+                ("cause", models.TextField(blank=True, help_text="The message that last set the wanted state.")),
                 ("intent_id", models.TextField(blank=True, verbose_name="PaymentIntent")),
                 ("key_generation", models.PositiveIntegerField(default=1, help_text="Part of each idempotency key.")),
                 (
@@ -84,7 +90,7 @@ class Migration(migrations.Migration):
                     models.CheckConstraint(
                         condition=models.Q(
                             ("status", models.F("wanted")),
-                            ("status", "failed"),
+                            ("status__in", ("failed", "capture_failed", "voided", "refunded")),
                             ("due_at__isnull", False),
                             _connector="OR",
                         ),
@@ -92,7 +98,10 @@ class Migration(migrations.Migration):
                     ),
                     models.CheckConstraint(
                         condition=models.Q(
-                            ("amount__gt", 0), ("intent_id", ""), ("status", "authorized"), _negated=True
+                            ("amount__gt", 0),
+                            ("intent_id", ""),
+                            ("status__in", ("authorized", "captured")),
+                            _negated=True,
                         ),
                         name="payment_hold_has_intent",
                     ),
