@@ -13,4 +13,4 @@ RUN python -m compileall -q . \
 USER 10001
 
 EXPOSE 8000
-CMD ["granian", "--interface=asginl", "--host=0.0.0.0", "--port=8000", "--workers-kill-timeout=10", "config.asgi:application"]
+CMD ["granian", "--interface=asginl", "--host=0.0.0.0", "--port=8000", "--workers-kill-timeout=10", "--backpressure=4096", "config.asgi:application"]

@@ -12,11 +12,14 @@ x-environment: &environment
   ORDERS_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/orders
   PAYMENTS_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/payments
   INVENTORY_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/inventory
+  SHIPPING_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/shipping
+  NOTIFICATIONS_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/notifications
   REDIS_URL: redis://:${REDIS_PASSWORD}@redis/0
   KAFKA_BOOTSTRAP_SERVERS: kafka:9092
   SCHEMA_REGISTRY_URL: http://registry:8081
   STRIPE_API_BASE: http://gateway:8000
   STRIPE_API_KEY: ${GATEWAY_KEY}
+  EMAIL_URL: smtp://mail:1025
   GRANIAN_LOG_CONFIG: config/granian-logs.json
   OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
 
@@ -24,6 +27,8 @@ x-users: &users
   ADMIN_USERNAME: admin
   ADMIN_PASSWORD: ${ADMIN_PASSWORD:?run deploy/make-env}
   STAFF_TOKEN: ${STAFF_TOKEN:?run deploy/make-env}
+  CUSTOMER_USERNAME: customer
+  CUSTOMER_PASSWORD: ${CUSTOMER_PASSWORD:?run deploy/make-env}
   CUSTOMER_TOKEN: ${CUSTOMER_TOKEN:?run deploy/make-env}
   OTHER_CUSTOMER_TOKEN: ${OTHER_CUSTOMER_TOKEN:?run deploy/make-env}
 
@@ -137,6 +142,22 @@ services:
       - gateway:/data
     healthcheck: *http-probe
 
+  mail:
+    image: axllent/mailpit:v1.30.1
+    restart: unless-stopped
+    environment:
+      MP_DATABASE: /data/mail.sqlite3
+      MP_MAX_MESSAGES: 0
+      MP_DISABLE_VERSION_CHECK: "true"
+      MP_SMTP_DISABLE_RDNS: "true"
+    ports:
+      - 127.0.0.1:${MAILPIT_PORT:-8025}:8025
+    volumes:
+      - mail:/data
+    healthcheck:
+      <<: *probe
+      test: [CMD, /mailpit, readyz]
+
   migrate:
     build: .
     command: [sh, -c, python manage.py migrate_all && python -m stack.seed]
@@ -187,6 +208,16 @@ services:
     command: python manage.py run_consumer inventory
     healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-inventory] }
 
+  consumer-shipping:
+    <<: *application
+    command: python manage.py run_consumer shipping
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-shipping] }
+
+  consumer-notifications:
+    <<: *application
+    command: python manage.py run_consumer notifications
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-notifications] }
+
   consumer-payments-cache:
     <<: *application
     command: python manage.py run_consumer payments-cache
@@ -209,3 +240,4 @@ volumes:
   postgres:
   kafka:
   gateway:
+  mail:

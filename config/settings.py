@@ -36,6 +36,7 @@ INSTALLED_APPS = [
     "drf_spectacular",
     "drf_spectacular_sidecar",
     "outbox",
+    "shop",
     *SERVICES,
 ]
 
@@ -177,15 +178,28 @@ CELERY_BEAT_SCHEDULE = {
     **{f"relay-{service}": every(1, "outbox.tasks.relay", service, queue=service) for service in SERVICES},
     **{f"clean-{service}": every(60, "outbox.tasks.clean_up", service, queue=service) for service in SERVICES},
     "forget-idempotency-keys": every(60, "orders.tasks.forget_keys"),
+    "close-cancellation-windows": every(2, "orders.tasks.close_windows"),
     "sweep-payments": every(2, "payments.tasks.sweep"),
+    "sweep-shipments": every(2, "shipping.tasks.sweep"),
+    "sweep-mails": every(2, "notifications.tasks.sweep"),
     "run-deadlines": every(2, "operations.tasks.run_deadlines"),
 }
+
+# Mail
+
+vars().update(env.email_url("EMAIL_URL", "smtp://"))  # No default host, so that nobody is mailed by accident.
+EMAIL_TIMEOUT = env.float("EMAIL_TIMEOUT_SECONDS", 10)  # Django's default is to wait for ever.
+DEFAULT_FROM_EMAIL = env.str("EMAIL_FROM", "Orderbox <orders@example.com>")
 
 # The shop
 
 CURRENCY = env.str("CURRENCY", "USD").upper()
 ORDER_DEADLINE = timedelta(seconds=env.int("ORDER_DEADLINE_SECONDS", 15 * 60))
+FULFILMENT_DELAY = timedelta(seconds=env.int("FULFILMENT_DELAY_SECONDS", 0))
 KEEP_IDEMPOTENCY_KEYS = timedelta(days=3)  # Clients are promised 24 hours.
+# For each web process. Well under granian's --backpressure, or streams would leave no connection for an order.
+MAX_STREAMS = env.int("MAX_STREAMS", 2000)
+STREAM_KEEP_ALIVE = timedelta(seconds=env.float("STREAM_KEEP_ALIVE_SECONDS", 15))  # nginx hangs up after 60 s.
 STRIPE_API_BASE = env.str("STRIPE_API_BASE", "")  # No default, so that nothing reaches the real Stripe by accident.
 STRIPE_API_KEY = env.str("STRIPE_API_KEY", "")
 STRIPE_TIMEOUT = timedelta(seconds=env.float("STRIPE_TIMEOUT_SECONDS", 12))  # A payment's lease is 2 s longer.

@@ -5,6 +5,8 @@ from config.api.health import Readiness
 from operations.metrics.api import Metrics
 
 admin.site.site_header = admin.site.site_title = "Orderbox"
+admin.site.site_url = "/docs"
+admin.site.enable_nav_sidebar = False  # The lists and the timeline need the width.
 
 urlpatterns = [
     path("admin/operations/", include("operations.urls")),
@@ -12,6 +14,7 @@ urlpatterns = [
     path("", include("config.api.urls")),
     re_path(r"^readyz/?$", Readiness.as_view()),
     re_path(r"^metrics/?$", Metrics.as_view()),
+    path("", include("shop.urls")),
     path("", include("orders.urls")),
     path("", include("inventory.urls")),
     path("", include("payments.urls")),

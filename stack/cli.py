@@ -21,8 +21,10 @@ PROGRAM = os.environ.get("ORDERBOX_COMMAND", "orderbox stack")
 SUMMARY = """
 Sample order {order.id} is {order.status} ({order.total} {order.currency}).
 
+  Shop      {url}/  (user {customer}; CUSTOMER_PASSWORD is in the env file)
   API docs  {url}/docs
   Admin     {url}/admin/  (user {admin}; ADMIN_PASSWORD is in the env file)
+  Mail      {mail}
   Kafka     {kafka}  ({broker})
   Env file  {env_file}
 
@@ -67,7 +69,9 @@ def up(stack: Stack, broker: str | None) -> None:
         SUMMARY.format(
             order=order,
             url=env["ORDERBOX_URL"],
+            customer=env["CUSTOMER_USERNAME"],
             admin=env["ADMIN_USERNAME"],
+            mail=env["MAILPIT_URL"],
             kafka=env["KAFKA_BOOTSTRAP_SERVERS"],
             broker="the in-memory broker, which forgets on restart" if "KAFKA_API_VERSION" in env else "Apache Kafka",
             env_file=shlex.quote(str(stack.home.env_file)),

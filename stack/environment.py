@@ -25,6 +25,8 @@ def generate(state: State) -> dict[str, str]:
         "OTHER_CUSTOMER_TOKEN": state.secret("other-customer"),
         "ADMIN_USERNAME": "admin",
         "ADMIN_PASSWORD": state.secret("admin"),
+        "CUSTOMER_USERNAME": "customer",
+        "CUSTOMER_PASSWORD": state.secret("customer-password"),
         "SECRET_KEY": state.secret("django") + state.secret("django-2"),
         **{variable: f"{postgres}/{name}" for variable, name in DATABASES.items()},
         "REDIS_URL": f"redis://:{state.secret('redis')}@{state.address('redis')}/0",
@@ -33,6 +35,8 @@ def generate(state: State) -> dict[str, str]:
         "SCHEMA_REGISTRY_URL": f"http://orderbox:{state.secret('registry')}@{state.address('registry')}",
         "STRIPE_API_BASE": f"http://{state.address('gateway')}",
         "STRIPE_API_KEY": f"sk_test_{state.secret('gateway')}",
+        "EMAIL_URL": f"smtp://{state.address('smtp')}",
+        "MAILPIT_URL": f"http://{state.address('mail')}",
     }
 
 

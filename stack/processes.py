@@ -10,7 +10,7 @@ from stack.environment import SOURCE_ROOT
 from stack.home import Home, State
 from stack.launch import Command
 from stack.ports import HOST
-from stack.servers import kafka, postgres, redis
+from stack.servers import kafka, mail, postgres, redis
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,12 @@ SERVERS = (
         answers("registry"),
         ports=("registry",),
     ),
+    Process(
+        "mail",
+        mail.prepare,
+        lambda state: answers("mail", "/readyz")(state) and mail.accepts_mail(state),
+        ports=("mail", "smtp"),
+    ),
 )
 
 WEB_LOGS = str(SOURCE_ROOT / "config" / "granian-logs.json").replace("{", "{{").replace("}", "}}")
@@ -67,6 +73,7 @@ WEB_OPTIONS = (
     f"--host={HOST}",
     "--port={web}",
     "--workers-kill-timeout=10",
+    "--backpressure=4096",  # Open connections, streams among them. The default is 1,024.
     f"--log-config={WEB_LOGS}",
 )
 WORKER_OPTIONS = ("--without-gossip", "--without-mingle", "--without-heartbeat")

@@ -19,13 +19,14 @@ def create_users() -> None:
         Token.objects.get_or_create(user=user, key=token)
         return user
 
-    create("customer", os.environ["CUSTOMER_TOKEN"])
+    customer = create(os.environ["CUSTOMER_USERNAME"], os.environ["CUSTOMER_TOKEN"])
     create("other-customer", os.environ["OTHER_CUSTOMER_TOKEN"])
     admin = create(os.environ["ADMIN_USERNAME"], os.environ["STAFF_TOKEN"], admin=True)
-    # Setting even the same password again would sign the admin out.
-    if not admin.check_password(os.environ["ADMIN_PASSWORD"]):
-        admin.set_password(os.environ["ADMIN_PASSWORD"])
-        admin.save(update_fields=["password"])
+    for user, password in ((customer, os.environ["CUSTOMER_PASSWORD"]), (admin, os.environ["ADMIN_PASSWORD"])):
+        # Setting even the same password again would sign the user out.
+        if not user.check_password(password):
+            user.set_password(password)
+            user.save(update_fields=["password"])
 
 
 if __name__ == "__main__":
