@@ -2,3 +2,5 @@
 CREATE DATABASE orders;
 CREATE DATABASE payments;
 CREATE DATABASE inventory;
+CREATE DATABASE shipping;
+CREATE DATABASE notifications;

@@ -1,0 +1,1 @@
+"""Mails customers about their orders. No other service knows that it exists."""

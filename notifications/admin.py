@@ -1,0 +1,24 @@
+from django.contrib import admin
+from django.utils.text import Truncator
+
+from intents.admin import IntentAdmin, ProgressFilter
+from notifications.models import Mail
+
+
+@admin.register(Mail)
+class MailAdmin(IntentAdmin):
+    list_display = ["order_id", "kind", "recipient", "status", "problem", "created_at"]
+    list_filter = [ProgressFilter, "status"]
+    ordering = ["-pk"]
+    sortable_by = ()  # No other order has an index.
+    search_fields = ["order_id"]
+    search_help_text = "A whole order id."
+    fieldsets = [
+        (None, {"fields": ["order_id", "kind", "recipient", "subject", "body", "message_id", "created_at"]}),
+        ("State", {"fields": ["status", "refusal"]}),
+        ("Work", {"fields": ["due_at", "lease", "failures", "last_error"]}),
+    ]
+
+    @admin.display
+    def problem(self, mail: Mail) -> str:
+        return Truncator(mail.last_error or mail.refusal).chars(80)

@@ -1,0 +1,57 @@
+"""Hands one mail to the mail server, or raises `Refused` or `TryAgain`."""
+
+from contextlib import suppress
+from smtplib import SMTPDataError, SMTPRecipientsRefused
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.mail import EmailMessage, get_connection
+from django.core.mail.message import sanitize_address
+from django.core.validators import validate_email
+
+from notifications.models import Mail
+
+AUTHENTICATION_REQUIRED = 530
+
+
+class Refused(Exception):
+    """The server will never take this mail."""
+
+
+class TryAgain(Exception):
+    """The server may or may not have taken the mail."""
+
+
+def is_usable(address: str) -> bool:
+    """Whether this is exactly one address, which can go in a header and an envelope."""
+    try:
+        validate_email(address)
+        sanitize_address(address, "utf-8")  # What the back end will do, and would fail at on every retry.
+    except (ValidationError, ValueError):
+        return False
+    return True
+
+
+def send(mail: Mail) -> None:
+    if not settings.EMAIL_HOST:
+        raise TryAgain("Set EMAIL_URL.")
+    headers = {"Message-ID": mail.message_id, "Auto-Submitted": "auto-generated"}
+    connection = get_connection()
+    try:
+        connection.open()
+        EmailMessage(mail.subject, mail.body, to=[mail.recipient], headers=headers, connection=connection).send()
+    except SMTPRecipientsRefused as error:
+        raise _verdict(*next(iter(error.recipients.values()))) from error
+    except SMTPDataError as error:
+        raise _verdict(error.smtp_code, error.smtp_error) from error
+    except (OSError, ValueError) as error:
+        # An outage or a mistake of ours, such as a wrong password or sender. Neither is a reason to drop a mail.
+        raise TryAgain(f"{type(error).__name__}: {error}") from error
+    finally:
+        with suppress(OSError):  # A failed goodbye must not send an accepted mail again.
+            connection.close()
+
+
+def _verdict(code: int, reply: bytes | str) -> Refused | TryAgain:
+    text = f"{code} {reply.decode(errors='replace') if isinstance(reply, bytes) else reply}".replace("\0", "")
+    return Refused(text) if code >= 500 and code != AUTHENTICATION_REQUIRED else TryAgain(text)

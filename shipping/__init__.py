@@ -1,0 +1,1 @@
+"""Books each paid order's parcel with the carrier."""

@@ -1,0 +1,30 @@
+from django.contrib import admin
+from django.utils.text import Truncator
+
+from intents.admin import IntentAdmin, ProgressFilter
+from shipping.models import Shipment
+
+
+@admin.register(Shipment)
+class ShipmentAdmin(IntentAdmin):
+    list_display = ["order_id", "status", "tracking_number", "problem", "created_at"]
+    list_filter = [ProgressFilter]
+    ordering = ["-created_at"]
+    sortable_by = ["created_at"]
+    search_fields = ["order_id"]
+    search_help_text = "A whole order id."
+    fieldsets = [
+        (None, {"fields": ["order_id", "destination", "created_at"]}),
+        ("State", {"fields": ["status", "carrier_asked", "tracking_number", "refusal_reason"]}),
+        ("Work", {"fields": ["due_at", "lease", "failures", "last_error"]}),
+    ]
+
+    @admin.display
+    def destination(self, shipment: Shipment) -> str:
+        if not shipment.address:
+            return "No address"
+        return "{name}, {line1}, {postal_code} {city}, {country}".format_map(shipment.address)
+
+    @admin.display
+    def problem(self, shipment: Shipment) -> str:
+        return Truncator(shipment.last_error or shipment.refusal_reason).chars(80)
