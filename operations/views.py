@@ -6,9 +6,12 @@ from django.contrib.auth.decorators import permission_required
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from operations.flowmap.diagram import draw
+from operations.flowmap.messages import messages
 from operations.overview import Overview
 from operations.timeline import Timeline
 from orders.models import Order
+from outbox.flows import steps
 from outbox.probes import Probe
 
 
@@ -32,6 +35,10 @@ def timeline(request: HttpRequest, order_id: str) -> HttpResponse:
     )
 
 
+@permission_required("outbox.view_outboxevent", raise_exception=True)
+def flows(request: HttpRequest) -> HttpResponse:
+    return _page(request, "flows", title="Flow map", diagram=draw(steps()), map=messages(steps()))
+
+
 def _page(request: HttpRequest, name: str, **context: Any) -> HttpResponse:
-    shared = admin.site.each_context(request) | {"is_nav_sidebar_enabled": False}  # These pages need the width.
-    return render(request, f"operations/{name}.html", shared | context)
+    return render(request, f"operations/{name}.html", admin.site.each_context(request) | context)

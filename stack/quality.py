@@ -23,6 +23,7 @@ CHECKS = {
     "django": ("python", "manage.py", "check", "--fail-level=WARNING"),
     "schemas": ("python", "manage.py", "schemas", "check"),
     "migrations": ("python", "-m", "stack.missing_migrations"),
+    "flows": ("python", "manage.py", "flows", "--check"),
 }
 
 

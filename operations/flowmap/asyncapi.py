@@ -1,0 +1,120 @@
+"""The map as an AsyncAPI 3 document."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+from operations.flowmap.messages import Message, messages
+from outbox.broker import topic
+from outbox.conf import options
+from outbox.flows import Step
+
+Json = dict[str, Any]
+
+HEADERS = {
+    "ce_specversion": "The version of CloudEvents, 1.0.",
+    "ce_id": "The message's UUID. A message that is sent again keeps it.",
+    "ce_type": "The message's name.",
+    "ce_time": "When it was written, as in RFC 3339.",
+    "ce_source": "/AGGREGATE_TYPE/AGGREGATE_ID, percent-encoded.",
+    "ce_sequence": "Its number among the messages of its aggregate, from 1, padded with zeros to 20 digits.",
+    "ce_correlationid": "The id of the first message of its chain.",
+    "ce_causationid": "The id of the message that caused it, or else its own.",
+    "ce_hops": "The length of its chain.",
+    "ce_trail": "The names of the messages of its chain, separated by spaces.",
+    "content-type": "The encoding of the value.",
+    "traceparent": "W3C trace context, if the message was written in a trace.",
+}
+DESCRIPTION = (
+    "The messages that Orderbox's services exchange. A value is Avro in Confluent's framing: a zero byte, the "
+    "four-byte id of the writer's schema, and the record. A message can arrive twice or out of order, so tell by "
+    "ce_id and ce_sequence."
+)
+
+
+def document(steps: Sequence[Step], schema_of: Callable[[Message], str]) -> Json:
+    """`schema_of` gives the address of a message's Avro schema, relative to the document."""
+    found = sorted(messages(steps), key=lambda message: message.id)
+    return {
+        "asyncapi": "3.0.0",
+        "info": {"title": "Orderbox", "version": "1", "description": DESCRIPTION},
+        "defaultContentType": "application/avro",
+        "servers": {
+            "kafka": {
+                "host": "{bootstrap}",
+                "protocol": "kafka",
+                "variables": {"bootstrap": {"description": "KAFKA_BOOTSTRAP_SERVERS", "default": "localhost:9092"}},
+                "bindings": {"kafka": {"schemaRegistryVendor": "confluent"}},
+            }
+        },
+        "channels": {
+            aggregate: {
+                "address": topic(aggregate),
+                "messages": {message.name: _ref(f"components/messages/{message.id}") for message in carried},
+            }
+            for aggregate, carried in groupby(found, key=lambda message: message.aggregate)
+        },
+        "operations": _operations(found),
+        "components": {
+            "messages": {message.id: _message(message, schema_of(message)) for message in found},
+            "schemas": {
+                "Headers": {
+                    "type": "object",
+                    "description": "CloudEvents' Kafka binding, in binary mode.",
+                    "required": [name for name in HEADERS if name != "traceparent"],
+                    "properties": {name: {"type": "string", "description": text} for name, text in HEADERS.items()},
+                }
+            },
+        },
+    }
+
+
+def _operations(found: Sequence[Message]) -> Json:
+    """One for each topic that a service sends to, and one for each topic that a consumer reads."""
+    operations: Json = {}
+    for message in found:
+        parties = {("send", step.service, step.service) for step in message.publishers}
+        parties |= {("receive", str(step.consumer), step.service) for step in message.reactions}
+        for action, party, service in sorted(parties):
+            operation = operations.setdefault(
+                f"{party}.{action}.{message.aggregate}",
+                {
+                    "action": action,
+                    "channel": _ref(f"channels/{message.aggregate}"),
+                    "tags": [{"name": service}],
+                    "messages": [],
+                },
+            )
+            operation["messages"].append(_ref(f"channels/{message.aggregate}/messages/{message.name}"))
+            if action == "receive":
+                operation["bindings"] = {"kafka": {"groupId": _constant(options().group_prefix + party)}}
+    return dict(sorted(operations.items()))
+
+
+def _message(message: Message, schema: str) -> Json:
+    return {
+        "name": message.name,
+        "summary": message.summary,
+        "tags": [{"name": "command" if message.is_command else "event"}],
+        "headers": {
+            "allOf": [_ref("components/schemas/Headers"), {"properties": {"ce_type": _constant(message.name)}}],
+        },
+        "correlationId": {"location": "$message.header#/ce_correlationid"},
+        "payload": {"schemaFormat": "application/vnd.apache.avro+json;version=1.9.0", "schema": {"$ref": schema}},
+        "bindings": {
+            "kafka": {
+                "key": {"type": "string", "description": f"Its {message.kind._meta.key}."},
+                "schemaIdLocation": "payload",
+                "schemaIdPayloadEncoding": "confluent",
+                "schemaLookupStrategy": "RecordNameStrategy",
+            }
+        },
+    }
+
+
+def _ref(path: str) -> Json:
+    return {"$ref": f"#/{path}"}
+
+
+def _constant(text: str) -> Json:
+    return {"type": "string", "const": text}

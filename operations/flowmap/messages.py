@@ -1,0 +1,51 @@
+"""The declarations turned round: for each message, who publishes it and who reacts."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from outbox.events import BaseMessage, Command
+from outbox.flows import Step
+
+
+@dataclass(frozen=True)
+class Message:
+    kind: type[BaseMessage]
+    publishers: list[Step]
+    reactions: list[Step]
+
+    @property
+    def name(self) -> str:
+        return self.kind.__name__
+
+    @property
+    def aggregate(self) -> str:
+        return self.kind._meta.aggregate
+
+    @property
+    def id(self) -> str:
+        return f"{self.aggregate}.{self.name}"
+
+    @property
+    def is_command(self) -> bool:
+        return issubclass(self.kind, Command)
+
+    @property
+    def service(self) -> str:
+        """Empty for a message that comes from outside and names no owner."""
+        return self.publishers[0].service if self.publishers else self.kind._meta.owner
+
+    @property
+    def summary(self) -> str:
+        text = inspect.cleandoc(self.kind.__doc__ or "")
+        # A dataclass without a docstring is given its signature as one, which would change with every field.
+        return "" if text.startswith(f"{self.name}(") else " ".join(text.split("\n\n")[0].split())
+
+
+def messages(steps: Sequence[Step]) -> list[Message]:
+    kinds = {kind for step in steps for kind in (step.trigger, *step.publishes) if kind}
+    found = (
+        Message(kind, [s for s in steps if kind in s.publishes], [s for s in steps if s.trigger is kind])
+        for kind in kinds
+    )
+    return sorted(found, key=lambda message: (message.service, message.id))
