@@ -15,7 +15,6 @@ from outbox.models import OutboxEvent
 
 Status = OutboxEvent.Status
 
-SUMMARY = ("event_type", "aggregate_type", "aggregate_id", "sequence", "status", "created_at", "sent_at")
 ONLY_REFUSED = "This applies only to events that the broker has refused."
 
 
@@ -59,11 +58,19 @@ class SentFilter(admin.SimpleListFilter):
 
 @admin.register(OutboxEvent)
 class OutboxEventAdmin(PerDatabaseAdmin):
-    list_display = SUMMARY
+    list_display = ["event_type", "aggregate_id", "sequence", "status", "created_at", "sent_at"]
     list_filter = [DatabaseFilter, "status", TypeFilter, SentFilter]
     search_fields = ["aggregate_id"]
     search_help_text = "The whole id of an aggregate, such as an order."
-    fields = [*SUMMARY, "decoded_payload", "message_headers", "attempts", "retry_at", "error", "discarded"]
+    fields = [
+        ("event_type", "id"),
+        ("aggregate_type", "aggregate_id", "sequence"),
+        ("status", "created_at", "sent_at"),
+        "decoded_payload",
+        "message_headers",
+        ("attempts", "retry_at", "discarded"),
+        "error",
+    ]
     actions = ["republish", "retry", "discard"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[OutboxEvent]:

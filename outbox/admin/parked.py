@@ -41,7 +41,7 @@ class GapFilter(admin.SimpleListFilter):
 
 @admin.register(ParkedMessage)
 class ParkedMessageAdmin(PerDatabaseAdmin):
-    list_display = ["message", "consumer", "aggregate_id", "sequence", "badge", "attempts", "problem", "parked_at"]
+    list_display = ["message", "badge", "consumer", "aggregate_id", "sequence", "attempts", "problem", "parked_at"]
     list_filter = [DatabaseFilter, "state", GapFilter, ConsumerFilter, ErrorFilter]
     search_fields = ["aggregate_id"]
     search_help_text = "The whole id of an aggregate, such as an order."
