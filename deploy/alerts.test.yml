@@ -211,3 +211,17 @@ tests:
             exp_annotations:
               summary: Orders of the last hour have timed out.
               runbook_url: docs/runbook.md#orders-stay-pending-or-time-out
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_unanswered_compensations{instance="a"}', values: 0x10 1x20 }
+      - { series: 'orderbox_unanswered_compensations{instance="b"}', values: 0x10 1x20 }
+    alert_rule_test:
+      - { alertname: OrderboxCompensationUnanswered, eval_time: 12m }
+      - alertname: OrderboxCompensationUnanswered
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations:
+              summary: Customers have paid for orders that neither ship nor get refunded.
+              runbook_url: docs/runbook.md#a-compensation-goes-unanswered

@@ -122,3 +122,11 @@ groups:
         annotations:
           summary: "Orders of the last hour have timed out."
           runbook_url: docs/runbook.md#orders-stay-pending-or-time-out
+
+      - alert: OrderboxCompensationUnanswered
+        expr: max(orderbox_unanswered_compensations) > 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "Customers have paid for orders that neither ship nor get refunded."
+          runbook_url: docs/runbook.md#a-compensation-goes-unanswered

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from operations import pipeline, throughput
-from orders.models import Clock, Order
+from orders.models import STUCK, Clock, Order
 from outbox import broker, consumers, status
 from outbox.conf import databases
 from outbox.consumers import Consumer
@@ -49,6 +49,7 @@ class Overview:
         self.stalled_before: datetime = timezone.now() - QUIET
         self.kafka = Probe(lag.logs, reading)
         self.deadlines = Probe(_why_deadlines_stand_still)
+        self.stuck_orders = Probe(Order.objects.filter(STUCK)[: status.MAX_COUNT].count)
         self.outboxes = {alias: Probe(_outbox, alias) for alias in databases()}
         self.readers = [Reader(c, Probe(status.of_consumer, c), Probe(_lag, c, self.kafka)) for c in reading]
 

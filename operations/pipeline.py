@@ -10,10 +10,11 @@ from outbox.errors import is_outage
 from outbox.inbox import lag
 from outbox.models import OutboxEvent, ParkedMessage
 from outbox.relay.queries import oldest_sendable_age
-from payments.services import unattended_for
+from payments import services as payments
+from shipping import services as shipping
 
 # The services whose answers an order waits for. Each has a database and a consumer of its name.
-ANSWERING = ("orders", "payments", "inventory")
+ANSWERING = ("orders", "payments", "inventory", "shipping")
 TOLERANCE = timedelta(seconds=5)  # More than the gap between two sweeps.
 CATCH_UP_SECONDS = 1.5
 
@@ -39,7 +40,11 @@ def _stalled_work() -> str | None:
         )
         if overdue.exists():
             return f"the consumer {service} is not making its retries"
-    return "no worker is taking payments to the gateway" if unattended_for() > TOLERANCE else None
+    if payments.unattended_for() > TOLERANCE:
+        return "no worker is taking payments to the gateway"
+    if shipping.unattended_for() > TOLERANCE:
+        return "no worker is taking shipments to the carrier"
+    return None
 
 
 def _lagging_consumer() -> str | None:

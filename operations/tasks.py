@@ -21,5 +21,5 @@ def run_deadlines() -> None:
         _outages.failed(Unavailable(reason))
         return
     _outages.succeeded()
-    if cancelled := deadlines.tick():
-        logger.warning("%d orders timed out", cancelled)
+    if overdue := deadlines.tick():
+        logger.warning("%d orders had no answer by their deadline", overdue)

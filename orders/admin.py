@@ -9,7 +9,7 @@ from django.utils.html import format_html, format_html_join
 
 from orders import services
 from orders.errors import TooLate
-from orders.models import Order, Price, Status
+from orders.models import STUCK, Order, Price, Status
 from outbox.admin import BoundedPaginator, NamesOutages
 
 M = TypeVar("M", bound=Model)
@@ -33,10 +33,30 @@ class ReadOnlyAdmin(NamesOutages, admin.ModelAdmin[M]):
         return False
 
 
+class StuckFilter(admin.SimpleListFilter):
+    title = "compensation"
+    parameter_name = "compensation"
+
+    def lookups(self, request: HttpRequest, model_admin: admin.ModelAdmin[Order]) -> list[tuple[str, str]]:
+        return [("unanswered", "Unanswered")]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Order]) -> QuerySet[Order]:
+        return queryset.filter(STUCK) if self.value() else queryset
+
+
 @admin.register(Order)
 class OrderAdmin(ReadOnlyAdmin[Order]):
-    list_display = ("short_id", "status", "cancel_reason", "total", "created_at", "customer_email", "timeline")
-    list_filter = ("status", "cancel_reason")
+    list_display = (
+        "short_id",
+        "status",
+        "fulfilment",
+        "cancel_reason",
+        "total",
+        "created_at",
+        "customer_email",
+        "timeline",
+    )
+    list_filter = (StuckFilter, "status", "cancel_reason")
     ordering = ("-created_at", "-id")
     search_fields = ("id",)
     search_help_text = "An order's id, or the start of it."
@@ -44,6 +64,7 @@ class OrderAdmin(ReadOnlyAdmin[Order]):
     fieldsets = (
         (None, {"fields": ("id", "timeline", "created_at", "customer_id", "customer_email", "address")}),
         ("Progress", {"fields": ("status", "cancel_reason", "stock_reserved", "payment_authorized", "sequence")}),
+        ("Fulfilment", {"fields": ("confirmed_at", "step", "repeats", "ended_at")}),
         ("Basket", {"fields": ("lines", "total", "currency")}),
     )
 
@@ -69,6 +90,11 @@ class OrderAdmin(ReadOnlyAdmin[Order]):
     @admin.display(description="Id")
     def short_id(self, order: Order) -> str:
         return str(order.id)[:8]
+
+    def fulfilment(self, order: Order) -> str:
+        if order.repeats:
+            return format_html("<strong>{}: asked {} times</strong>", order.get_step_display(), order.repeats + 1)
+        return order.get_step_display()
 
     @admin.display(description="Messages")
     def timeline(self, order: Order) -> str:

@@ -93,7 +93,7 @@ class Orders(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericV
         request=None,
         responses={
             202: OpenApiResponse(OrderSerializer, "The order is cancelled. Its stock and money are let go shortly."),
-            409: OpenApiResponse(description="`too_late`: the order has shipped."),
+            409: OpenApiResponse(description="`too_late`: the order's shipment has been requested."),
         },
     )
     def cancel(self, request: Request, id: str) -> Response:

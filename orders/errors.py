@@ -12,7 +12,7 @@ class PriceChanged(APIException):
 class TooLate(APIException):
     status_code = 409
     default_code = "too_late"
-    default_detail = "The order has shipped and can no longer be cancelled."
+    default_detail = "The order's shipment has been requested, so it can no longer be cancelled."
 
 
 class KeyInUse(APIException):

@@ -1,8 +1,19 @@
 from contracts.inventory import InventoryRejected, InventoryReserved, ProductChanged
-from contracts.orders import OrderCancelled, OrderConfirmed
-from contracts.payments import PaymentAuthorized, PaymentFailed
+from contracts.orders import OrderCancelled, OrderConfirmed, OrderShipped
+from contracts.payments import (
+    CapturePayment,
+    PaymentAuthorized,
+    PaymentCaptured,
+    PaymentCaptureFailed,
+    PaymentFailed,
+    PaymentRefunded,
+    PaymentVoided,
+    RefundPayment,
+)
+from contracts.shipping import CreateShipment, ShipmentCancelled, ShipmentCreated, ShipmentRefused
 from orders import checkout, pricing, services  # noqa: F401 - Importing checkout puts it on the flow map.
 from orders.models import CancelReason
+from orders.saga import Input
 from outbox import Consumer
 
 consumer = Consumer("orders", using="orders")
@@ -13,7 +24,7 @@ def update_price_list(event: ProductChanged) -> None:
     pricing.set_price(event.sku, event.name, event.price)
 
 
-@consumer.on(InventoryReserved, publishes=[OrderConfirmed])
+@consumer.on(InventoryReserved, publishes=[OrderConfirmed, CapturePayment])
 def record_reservation(event: InventoryReserved) -> None:
     services.record_reservation(event.order_id)
 
@@ -23,7 +34,7 @@ def cancel_for_lack_of_stock(event: InventoryRejected) -> None:
     services.record_refusal(event.order_id, CancelReason.OUT_OF_STOCK)
 
 
-@consumer.on(PaymentAuthorized, publishes=[OrderConfirmed])
+@consumer.on(PaymentAuthorized, publishes=[OrderConfirmed, CapturePayment])
 def record_authorization(event: PaymentAuthorized) -> None:
     services.record_authorization(event.order_id, event.amount)
 
@@ -31,3 +42,34 @@ def record_authorization(event: PaymentAuthorized) -> None:
 @consumer.on(PaymentFailed, publishes=[OrderCancelled])
 def cancel_for_lack_of_payment(event: PaymentFailed) -> None:
     services.record_refusal(event.order_id, CancelReason.PAYMENT_DECLINED)
+
+
+@consumer.on(PaymentCaptured, publishes=[CreateShipment])
+def request_shipment(event: PaymentCaptured) -> None:
+    services.record_answer(event.order_id, Input.CAPTURED)
+
+
+@consumer.on(PaymentCaptureFailed, publishes=[OrderCancelled])
+def cancel_for_failed_capture(event: PaymentCaptureFailed) -> None:
+    services.record_answer(event.order_id, Input.CAPTURE_FAILED)
+
+
+@consumer.on(ShipmentCreated, publishes=[OrderShipped])
+def finish_order(event: ShipmentCreated) -> None:
+    services.record_answer(event.order_id, Input.SHIPMENT_CREATED, event.tracking_number)
+
+
+@consumer.on(ShipmentRefused, publishes=[RefundPayment])
+def refund_refused_shipment(event: ShipmentRefused) -> None:
+    services.record_answer(event.order_id, Input.SHIPMENT_REFUSED)
+
+
+@consumer.on(ShipmentCancelled, publishes=[RefundPayment])
+def refund_cancelled_shipment(event: ShipmentCancelled) -> None:
+    services.record_answer(event.order_id, Input.SHIPMENT_CANCELLED)
+
+
+# Payments answers OrderCancelled with these same events. The cycle ends because an order is cancelled only once.
+@consumer.on(PaymentRefunded, PaymentVoided, publishes=[OrderCancelled], loops=True)
+def cancel_after_refund(event: PaymentRefunded | PaymentVoided) -> None:
+    services.record_answer(event.order_id, Input.REFUNDED)

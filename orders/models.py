@@ -27,6 +27,21 @@ class CancelReason(models.TextChoices):
     UNDELIVERABLE = "undeliverable"
 
 
+class Step(models.TextChoices):
+    """Where a confirmed order is in `orders.saga`."""
+
+    WINDOW = "window", "In the cancellation window"
+    CAPTURING = "capturing", "Capturing the payment"
+    SHIPPING = "shipping", "Booking the shipment"
+    RECALLING = "recalling", "Cancelling the shipment"
+    REFUNDING_REFUSED = "refunding_refused", "Refunding a refused shipment"
+    REFUNDING_RECALLED = "refunding_recalled", "Refunding a cancelled shipment"
+
+
+# The order's refund, or the cancellation of its shipment, has gone unanswered for a whole deadline.
+STUCK = Q(repeats__gt=0)
+
+
 class Order(models.Model):
     """Beside the constraints below, the migration's trigger `order_moves_forward` keeps a final state final."""
 
@@ -45,15 +60,19 @@ class Order(models.Model):
     cancel_reason = models.CharField(max_length=32, choices=CancelReason, blank=True)
     stock_reserved = models.BooleanField(default=False)
     payment_authorized = models.BooleanField(default=False)
+    step = models.CharField(max_length=24, choices=Step, blank=True)
+    repeats = models.PositiveIntegerField(default=0, help_text="How often this step's command has been sent again.")
     sequence = models.PositiveBigIntegerField(help_text="The number of the order's latest event.")
     due = models.DurationField(null=True, blank=True, help_text="The clock's reading at which the order stops waiting.")
-    cause = models.TextField(blank=True, help_text="The event chain that a later cancellation continues.")
+    cause = models.TextField(blank=True, help_text="The event chain that a cancellation or a timer continues.")
 
     class Meta:
         indexes = [
             models.Index(name="orders_newest", fields=["created_at", "id"]),
             models.Index(name="orders_of_customer", fields=["customer_id", "created_at", "id"]),
             models.Index(name="orders_waiting", fields=["due"], condition=Q(due__isnull=False)),
+            models.Index(name="orders_in_window", fields=["confirmed_at"], condition=Q(step=Step.WINDOW)),
+            models.Index(name="orders_stuck", fields=["created_at", "id"], condition=STUCK),
             models.Index(
                 name="orders_cancelled", fields=["cancel_reason", "created_at"], condition=Q(status="cancelled")
             ),
@@ -72,7 +91,12 @@ class Order(models.Model):
                 | Q(stock_reserved=True, payment_authorized=True),
             ),
             models.CheckConstraint(
-                name="pending_order_has_deadline", condition=~Q(status=Status.PENDING) | Q(due__isnull=False)
+                name="order_has_step_iff_confirmed",
+                condition=Q(status=Status.CONFIRMED, step__in=Step.values) | (~Q(status=Status.CONFIRMED) & Q(step="")),
+            ),
+            models.CheckConstraint(
+                name="waiting_order_has_deadline",
+                condition=Q(status__in=FINAL) | Q(step=Step.WINDOW) | Q(due__isnull=False),
             ),
             models.CheckConstraint(name="ended_order_has_no_deadline", condition=~Q(status__in=FINAL) | Q(due=None)),
         ]

@@ -4,24 +4,22 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.utils import timezone
 
-from contracts.orders import OrderCancelled, OrderConfirmed, OrderEvent
+from contracts.orders import OrderCancelled, OrderConfirmed, OrderEvent, OrderShipped
+from contracts.payments import CapturePayment, RefundPayment
+from contracts.shipping import CancelShipment
+from orders import clock, saga
 from orders.errors import TooLate
-from orders.models import FINAL, CancelReason, Order, Status
+from orders.models import CancelReason, Order, Status, Step
+from orders.saga import Input
 from outbox import PermanentError, caused_by, current_cause, origin, publish
 from outbox.transactions import watched_transaction
 
 STATE = (
-    "status",
-    "cancel_reason",
-    "stock_reserved",
-    "payment_authorized",
-    "sequence",
-    "due",
-    "cause",
-    "confirmed_at",
-    "ended_at",
+    *("status", "cancel_reason", "confirmed_at", "ended_at", "sequence"),
+    *("stock_reserved", "payment_authorized", "step", "repeats", "due", "cause"),
 )
 
 
@@ -41,32 +39,52 @@ def record_authorization(order_id: UUID, amount: Decimal) -> None:
 
 def record_refusal(order_id: UUID, reason: CancelReason) -> None:
     order = _lock(order_id)
-    if order.status not in FINAL:
+    if order.status == Status.PENDING:
         _cancel(order, reason)
+
+
+def record_answer(order_id: UUID, answer: Input, tracking_number: str = "") -> None:
+    """Give the saga the answer to one of its commands."""
+    order = _lock(order_id)
+    order.cause = current_cause()
+    _advance(order, answer, tracking_number)
 
 
 @origin("POST /orders/{id}/cancel", publishes=[OrderCancelled])
 @watched_transaction("orders")
 def request_cancellation(order_id: UUID) -> Order:
-    """Cancel an order that has not shipped. Asking again changes nothing, so a client can safely retry."""
+    """Cancel an order until its shipment is requested. Asking again changes nothing, so a client can safely retry."""
     order = _lock(order_id)
-    if order.status == Status.SHIPPED:
-        raise TooLate
-    if order.status != Status.CANCELLED:
-        with caused_by(order.cause):
+    with caused_by(order.cause):
+        if order.status == Status.PENDING:
             _cancel(order, CancelReason.CUSTOMER_REQUEST)
+        else:
+            _advance(order, Input.CUSTOMER_CANCELS)
+    if order.status != Status.CANCELLED:
+        raise TooLate
     return order
 
 
-@origin("An order's deadline", publishes=[OrderCancelled])
-def time_out(order: Order) -> None:
-    """Give up on an overdue order, which the caller has locked."""
+@origin("The cancellation window's end", publishes=[CapturePayment])
+def close_window(order: Order) -> None:
+    """Start to fulfil an order, which the caller has locked."""
     with caused_by(order.cause):
-        _cancel(order, CancelReason.TIMED_OUT)
+        _advance(order, Input.WINDOW_CLOSES)
+
+
+@origin("An order's deadline", publishes=[OrderCancelled, CancelShipment, RefundPayment])
+def pass_deadline(order: Order) -> None:
+    """Act on the silence that an overdue order has met. The caller has locked it."""
+    # Every repeat has the same cause. Were each caused by the one before, the loop guard would stop a late one.
+    with caused_by(order.cause):
+        if order.status == Status.PENDING:
+            _cancel(order, CancelReason.TIMED_OUT)
+        else:
+            _advance(order, Input.DEADLINE)
 
 
 def _lock(order_id: UUID) -> Order:
-    # The two answers come on different topics. Unlocked, each could miss the other, or overwrite a cancellation.
+    # Answers come on different topics. Unlocked, each could miss the other, or overwrite a cancellation.
     try:
         return Order.objects.select_for_update().defer("items").get(id=order_id)
     except Order.DoesNotExist:
@@ -75,21 +93,41 @@ def _lock(order_id: UUID) -> Order:
 
 
 def _join(order: Order) -> None:
-    """Keep the first good answer, and confirm on the second."""
+    """Keep the first good answer. On the second, confirm the order and hand it to the saga."""
     if order.status != Status.PENDING:
         return  # A late answer revives nothing. Its sender lets go when it reads OrderCancelled.
     order.cause = current_cause()
     if order.stock_reserved and order.payment_authorized:
-        order.status, order.due, order.confirmed_at = Status.CONFIRMED, None, timezone.now()
+        order.status, order.confirmed_at, order.step, order.due = Status.CONFIRMED, timezone.now(), Step.WINDOW, None
         _announce(order, OrderConfirmed)
+        if not settings.FULFILMENT_DELAY:
+            _advance(order, Input.WINDOW_CLOSES)
     else:
         order.save(update_fields=STATE)
 
 
+def _advance(order: Order, happened: Input, tracking_number: str = "") -> None:
+    match saga.move_for(order, happened):
+        case saga.Go(step) as move:
+            publish(move.command_for(order), using="orders")
+            order.repeats = order.repeats + 1 if step == order.step else 0
+            order.step, order.due = step, clock.after(settings.ORDER_DEADLINE)
+            order.save(update_fields=STATE)
+        case saga.End(Status.SHIPPED):
+            _end(order, Status.SHIPPED, OrderShipped, tracking_number=tracking_number)
+        case saga.End(Status.CANCELLED, CancelReason() as reason):
+            _cancel(order, reason)
+
+
 def _cancel(order: Order, reason: CancelReason) -> None:
-    order.status, order.cancel_reason, order.due = Status.CANCELLED, reason, None
-    order.ended_at = timezone.now()
-    _announce(order, OrderCancelled, reason=reason.value)
+    order.cancel_reason = reason
+    _end(order, Status.CANCELLED, OrderCancelled, reason=reason.value)
+
+
+def _end(order: Order, status: Status, kind: type[OrderEvent], **fields: Any) -> None:
+    order.status, order.ended_at = status, timezone.now()
+    order.step, order.repeats, order.due = "", 0, None
+    _announce(order, kind, **fields)
 
 
 def _announce(order: Order, kind: type[OrderEvent], **fields: Any) -> None:

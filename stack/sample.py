@@ -19,7 +19,7 @@ PRODUCTS = {
     "MUG": {"name": "Enamel mug", "price": "6.25", "on_hand": 1000},
     "TEA": {"name": "Assam tea, 250 g", "price": "4.80", "on_hand": 1000},
 }
-GOAL = "confirmed"
+GOAL = "shipped"
 PATIENCE_SECONDS = 120
 
 

@@ -21,6 +21,7 @@ GAUGES = {
     "celery_progress_age_seconds": "Time since any worker ran a job, or beat sent one.",
     "recent_orders": "The orders of the last hour, at most the newest 100,000, by status or reason for cancelling.",
     "pending_orders": "Orders that wait for an answer, counted up to 100,000.",
+    "unanswered_compensations": "Orders whose refund or shipment's cancellation is overdue, counted up to 100,000.",
     "payments_unattended_seconds": "How long the oldest due payment has waited for a worker.",
     "payments_failing": "Unsettled payments whose last two or more attempts failed, counted up to 100,000.",
 }

@@ -8,7 +8,7 @@ from django.db import connections, transaction
 from django.utils import timezone
 
 from operations.metrics.catalogue import Reading
-from orders.models import CancelReason, Order, Status
+from orders.models import STUCK, CancelReason, Order, Status
 from outbox import consumers, status
 from outbox.consumers import Consumer
 from outbox.models import Heartbeat
@@ -79,6 +79,7 @@ def _orders() -> Iterator[Reading]:
             yield Reading("recent_orders", counts.get(outcome, 0), {"outcome": outcome})
     waiting = Order.objects.filter(due__isnull=False, status=Status.PENDING)
     yield Reading("pending_orders", waiting[: status.MAX_COUNT].count(), {})
+    yield Reading("unanswered_compensations", Order.objects.filter(STUCK)[: status.MAX_COUNT].count(), {})
 
 
 def _payments() -> Iterator[Reading]:

@@ -84,6 +84,27 @@ class Migration(migrations.Migration):
                 ),
                 ("stock_reserved", models.BooleanField(default=False)),
                 ("payment_authorized", models.BooleanField(default=False)),
+                (
+                    "step",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("window", "In the cancellation window"),
+                            ("capturing", "Capturing the payment"),
+                            ("shipping", "Booking the shipment"),
+                            ("recalling", "Cancelling the shipment"),
+                            ("refunding_refused", "Refunding a refused shipment"),
+                            ("refunding_recalled", "Refunding a cancelled shipment"),
+                        ],
+                        max_length=24,
+                    ),
+                ),
+                (
+                    "repeats",
+                    models.PositiveIntegerField(
+                        default=0, help_text="How often this step's command has been sent again."
+                    ),
+                ),
                 ("sequence", models.PositiveBigIntegerField(help_text="The number of the order's latest event.")),
                 (
                     "due",
@@ -93,7 +114,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "cause",
-                    models.TextField(blank=True, help_text="The event chain that a later cancellation continues."),
+                    models.TextField(blank=True, help_text="The event chain that a cancellation or a timer continues."),
                 ),
             ],
             options={
@@ -101,6 +122,12 @@ class Migration(migrations.Migration):
                     models.Index(fields=["created_at", "id"], name="orders_newest"),
                     models.Index(fields=["customer_id", "created_at", "id"], name="orders_of_customer"),
                     models.Index(condition=models.Q(("due__isnull", False)), fields=["due"], name="orders_waiting"),
+                    models.Index(
+                        condition=models.Q(("step", "window")), fields=["confirmed_at"], name="orders_in_window"
+                    ),
+                    models.Index(
+                        condition=models.Q(("repeats__gt", 0)), fields=["created_at", "id"], name="orders_stuck"
+                    ),
                     models.Index(
                         condition=models.Q(("status", "cancelled")),
                         fields=["cancel_reason", "created_at"],
@@ -146,9 +173,33 @@ class Migration(migrations.Migration):
                     ),
                     models.CheckConstraint(
                         condition=models.Q(
-                            models.Q(("status", "pending"), _negated=True), ("due__isnull", False), _connector="OR"
+                            models.Q(
+                                ("status", "confirmed"),
+                                (
+                                    "step__in",
+                                    [
+                                        "window",
+                                        "capturing",
+                                        "shipping",
+                                        "recalling",
+                                        "refunding_refused",
+                                        "refunding_recalled",
+                                    ],
+                                ),
+                            ),
+                            models.Q(models.Q(("status", "confirmed"), _negated=True), ("step", "")),
+                            _connector="OR",
                         ),
-                        name="pending_order_has_deadline",
+                        name="order_has_step_iff_confirmed",
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            ("status__in", ("shipped", "cancelled")),
+                            ("step", "window"),
+                            ("due__isnull", False),
+                            _connector="OR",
+                        ),
+                        name="waiting_order_has_deadline",
                     ),
                     models.CheckConstraint(
                         condition=models.Q(

@@ -80,11 +80,21 @@ def test_a_scrape_reports_what_the_databases_hold_and_has_every_metric(staff, cu
         ("recent_orders", "out_of_stock"): 1,
         ("recent_orders", "timed_out"): 0,
         ("pending_orders",): 1,
+        ("unanswered_compensations",): 0,
         ("payments_unattended_seconds",): an_hour,
         ("payments_failing",): 1,
     }
     assert {key: metrics.get(key) for key in expected} == expected
     assert {name.removesuffix("_total") for name, *_ in metrics} == {*GAUGES, *COUNTERS}
+
+
+def test_an_unanswered_refund_is_counted_and_on_the_overview(staff, customer, admin_client):
+    shop.stock(KETTLE="24.99")
+    for story in ([], ["deadline"], ["deadline", "refunded"]):
+        shop.answer(shop.place(customer), "reserved", "authorized", "captured", "refused", *story)
+
+    assert scrape(staff)["unanswered_compensations",] == 1
+    assert 'compensation=unanswered"><strong>1 order<' in admin_client.get("/admin/operations/overview/").text
 
 
 @pytest.mark.kafka

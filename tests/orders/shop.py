@@ -1,12 +1,24 @@
 """What the customer and the other services say to `orders`."""
 
+from datetime import timedelta
 from decimal import Decimal
 from uuid import UUID
 
 from contracts.inventory import InventoryRejected, InventoryReserved, ProductChanged
 from contracts.orders import OrderEvent
-from contracts.payments import PaymentAuthorized, PaymentFailed
+from contracts.payments import (
+    PaymentAuthorized,
+    PaymentCaptured,
+    PaymentCaptureFailed,
+    PaymentFailed,
+    PaymentRefunded,
+    PaymentVoided,
+)
+from contracts.shipping import ShipmentCancelled, ShipmentCreated, ShipmentRefused
+from orders import deadlines
 from orders.handlers import consumer
+from orders.models import Order
+from outbox import Command
 from outbox.testing import deliver, published
 
 DATABASES = ["default", "orders"]
@@ -22,8 +34,8 @@ def basket(*lines, **fields):
     return {"items": items, "payment_method": "pm_card_visa", **fields}
 
 
-def place(client):
-    response = client.post("/orders", basket())
+def place(client, **fields):
+    response = client.post("/orders", basket(**fields))
     assert response.status_code == 201, response.text
     return UUID(response.json()["id"])
 
@@ -34,9 +46,20 @@ def answer(order_id, *names):
         "rejected": InventoryRejected(order_id=order_id, skus=("KETTLE",)),
         "authorized": PaymentAuthorized(order_id=order_id, amount=Decimal("24.99")),
         "declined": PaymentFailed(order_id=order_id, reason="card_declined"),
+        "captured": PaymentCaptured(order_id=order_id, amount=Decimal("24.99")),
+        "capture_failed": PaymentCaptureFailed(order_id=order_id, reason="expired"),
+        "refunded": PaymentRefunded(order_id=order_id, amount=Decimal("24.99")),
+        "voided": PaymentVoided(order_id=order_id),
+        "created": ShipmentCreated(order_id=order_id, tracking_number="TRACK1"),
+        "refused": ShipmentRefused(order_id=order_id, reason="no_such_address"),
+        "recalled": ShipmentCancelled(order_id=order_id),
     }
     for name in names:
-        deliver(consumer, events[name])
+        if name == "deadline":
+            Order.objects.filter(id=order_id, due__isnull=False).update(due=timedelta(0))
+            deadlines.tick()
+        else:
+            deliver(consumer, events[name])
 
 
 def outcome(client, order_id):
@@ -47,6 +70,10 @@ def outcome(client, order_id):
 def history(order_id=None):
     events = published("orders", of=OrderEvent)
     return [type(event).__name__ for event in events if order_id in (None, event.order_id)]
+
+
+def commands(order_id=None):
+    return [type(it).__name__ for it in published("orders", of=Command) if order_id in (None, it.order_id)]
 
 
 def refusal(response):

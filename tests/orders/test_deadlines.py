@@ -33,9 +33,9 @@ def tick_after(*gaps):
 def test_an_order_times_out_at_its_deadline_unless_it_has_both_answers(customer):
     silent, half, whole = (place(customer) for _ in range(3))
     answer(half, "reserved")
-    answer(whole, "reserved", "authorized")
 
     assert tick_after(5, 5, 5) == 0
+    answer(whole, "reserved", "authorized")
     assert tick_after(5) == 2
     assert [outcome(customer, it) for it in (silent, half, whole)] == ["timed_out", "timed_out", "confirmed"]
 

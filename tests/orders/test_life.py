@@ -12,7 +12,7 @@ from orders.handlers import consumer
 from orders.models import Order
 from outbox import PermanentError
 from outbox.testing import deliver, published
-from tests.orders.shop import DATABASES, answer, history, outcome, place, refusal
+from tests.orders.shop import DATABASES, answer, history, outcome, place
 from tests.support.processes import at_once
 
 pytestmark = pytest.mark.django_db(databases=DATABASES)
@@ -68,23 +68,17 @@ def test_an_answer_that_fits_no_order_is_a_permanent_error(customer):
         deliver(consumer, PaymentAuthorized(order_id=place(customer), amount=Decimal("1.00")))
 
 
-def test_a_shipped_order_cannot_be_cancelled(customer):
-    order_id = place(customer)
-    answer(order_id, "reserved", "authorized")
-    Order.objects.update(status="shipped")
-
-    assert refusal(customer.post(f"/orders/{order_id}/cancel/")) == (409, "too_late", None)
-    assert outcome(customer, order_id) == "shipped"
-
-
 @pytest.mark.parametrize(
     ("story", "edit", "guard"),
     [
-        (["reserved"], {"status": "confirmed"}, "order_is_confirmed_by_both_answers"),
+        (["reserved"], {"status": "confirmed", "step": "window"}, "order_is_confirmed_by_both_answers"),
         ([], {"status": "cancelled", "due": None}, "order_has_reason_iff_cancelled"),
         (["declined"], {"status": "confirmed", "cancel_reason": ""}, "cannot go back"),
         (["declined"], {"cancel_reason": "timed_out"}, "cannot go back"),
         (["reserved", "authorized"], {"status": "pending"}, "cannot go back"),
+        (["reserved", "authorized", "captured", "created"], {"status": "confirmed"}, "cannot go back"),
+        (["reserved", "authorized"], {"step": ""}, "order_has_step_iff_confirmed"),
+        (["reserved", "authorized"], {"due": None}, "waiting_order_has_deadline"),
     ],
 )
 def test_the_database_itself_refuses_an_impossible_change(customer, story, edit, guard):

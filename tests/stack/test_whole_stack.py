@@ -11,9 +11,9 @@ from stack.runtime import Stack
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
-def test_an_order_is_confirmed_on_the_memory_broker():
+def test_an_order_is_shipped_on_the_memory_broker():
     with Stack.temporary() as stack:
-        assert stack.up(broker="memory").status == "confirmed"
+        assert stack.up(broker="memory").status == "shipped"
         assert stack.env["KAFKA_API_VERSION"] == "2.3"
 
 
@@ -32,7 +32,7 @@ def test_the_wheel_runs_a_stack_outside_the_checkout(tmp_path):
     run(*pip, "--python", "venv/bin/python", "install", "-c", SOURCE_ROOT / "requirements.txt", f"{wheel}[stack]")
 
     try:
-        assert "is confirmed" in run("venv/bin/orderbox", "stack", "up")
+        assert "is shipped" in run("venv/bin/orderbox", "stack", "up")
         statuses = json.loads(run("venv/bin/orderbox", "stack", "status", "--json"))
         assert {status["state"] for status in statuses.values()} == {"running"}
     finally:

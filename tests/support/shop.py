@@ -2,6 +2,7 @@ import os
 import signal
 import uuid
 from collections import defaultdict
+from contextlib import contextmanager
 
 import httpx
 import psycopg
@@ -35,9 +36,9 @@ class Shop:
         return response.json()["id"]
 
     def outcome(self, order_id):
-        """The reason of a cancelled order, the status of any other, and None while it is under way."""
+        """The reason of a cancelled order, "shipped", and None while it is under way."""
         order = self.customer.get(f"/orders/{order_id}").json()
-        return None if order["status"] == "pending" else order["cancel_reason"] or order["status"]
+        return None if order["status"] in ("pending", "confirmed") else order["cancel_reason"] or order["status"]
 
     def outcomes(self, order_ids, timeout=60):
         return [eventually(lambda: self.outcome(order_id), timeout, 0.1) for order_id in order_ids]  # noqa: B023
@@ -47,15 +48,42 @@ class Shop:
 
     def holds(self):
         """For each order, the cents of every hold that the gateway has for it."""
-        holds, query = defaultdict(list), {"limit": 100}
+        return self._cents("requires_capture")
+
+    def charges(self):
+        """Likewise for what was captured, whether or not it was refunded later."""
+        return self._cents("succeeded")
+
+    def refunds(self):
+        orders = {intent["id"]: intent["metadata"]["order_id"] for intent in self._listed("payment_intents")}
+        refunds = defaultdict(list)
+        for refund in self._listed("refunds"):
+            refunds[orders[refund["payment_intent"]]].append(refund["amount"])
+        return refunds
+
+    def _cents(self, status):
+        cents = defaultdict(list)
+        for intent in self._listed("payment_intents"):
+            if intent["status"] == status:
+                cents[intent["metadata"]["order_id"]].append(intent["amount"])
+        return cents
+
+    def _listed(self, resource):
+        query = {"limit": 100}
         while True:
-            page = self.gateway.get("/v1/payment_intents", params=query).json()
-            for intent in page["data"]:
-                if intent["status"] == "requires_capture":
-                    holds[intent["metadata"]["order_id"]].append(intent["amount"])
+            page = self.gateway.get(f"/v1/{resource}", params=query).json()
+            yield from page["data"]
             if not page["has_more"]:
-                return holds
+                return
             query["starting_after"] = page["data"][-1]["id"]
+
+    @contextmanager
+    def stopped(self, *names):
+        self.stack.stop(*names)
+        try:
+            yield
+        finally:
+            self.stack.start(*names)
 
     def sql(self, service, query, *parameters):
         with psycopg.connect(self.env[f"{service.upper()}_DATABASE_URL"]) as connection:

@@ -3,7 +3,6 @@
 import subprocess
 import time
 from collections import Counter
-from contextlib import contextmanager
 
 import pytest
 
@@ -17,15 +16,6 @@ def shop(stack):
     return Shop(stack)
 
 
-@contextmanager
-def stopped(shop, *names):
-    shop.stack.stop(*names)
-    try:
-        yield
-    finally:
-        shop.stack.start(*names)
-
-
 def cpu_seconds(pid):
     clock = subprocess.check_output(["ps", "-o", "time=", "-p", str(pid)], text=True)
     return sum(float(part) * 60**power for power, part in enumerate(reversed(clock.split(":"))))
@@ -35,33 +25,34 @@ def test_each_order_ends_with_the_money_and_stock_that_it_should_have(shop):
     sku, sold_out = shop.new_product(on_hand=5), shop.new_product(on_hand=0)
     orders = [shop.order(sku), shop.order(sku, card="pm_card_chargeDeclined"), shop.order(sku, sold_out)]
 
-    assert shop.outcomes(orders) == ["confirmed", "payment_declined", "out_of_stock"]
+    assert shop.outcomes(orders) == ["shipped", "payment_declined", "out_of_stock"]
 
-    eventually(lambda: shop.available(sku) == 4 and [shop.holds()[order] for order in orders] == [[1000], [], []])
+    eventually(lambda: shop.available(sku) == 4 and not any(shop.holds()[order] for order in orders))
+    assert [shop.charges()[order] for order in orders] == [[1000], [], []]
 
 
 def test_the_last_items_go_to_as_many_buyers(shop):
     first, second = shop.new_product(on_hand=3), shop.new_product(on_hand=3)
     orders = [shop.order(*basket) for basket in [(first, second), (second, first)] * 10]
 
-    assert Counter(shop.outcomes(orders)) == {"confirmed": 3, "out_of_stock": 17}
+    assert Counter(shop.outcomes(orders)) == {"shipped": 3, "out_of_stock": 17}
     assert shop.available(first) == shop.available(second) == 0
 
 
 def test_beat_alone_relays_while_the_gateway_keeps_many_orders_waiting(shop):
     sku = shop.new_product()
-    with stopped(shop, "relay"):
+    with shop.stopped("relay"):
         slow = [shop.order(sku, card="pm_sandbox_slow") for _ in range(20)]
 
-        assert shop.outcomes([shop.order(sku)], timeout=8) == ["confirmed"]
+        assert shop.outcomes([shop.order(sku)], timeout=9) == ["shipped"]
         assert shop.outcome(slow[-1]) is None
 
 
 @pytest.mark.kafka
 def test_orders_outlast_an_outage_of_kafka_and_redis_that_is_longer_than_their_deadline(shop):
     sku, relay = shop.new_product(), shop.pid("relay")
-    with stopped(shop, "kafka"):
-        with stopped(shop, "redis"):
+    with shop.stopped("kafka"):
+        with shop.stopped("redis"):
             started = time.monotonic()
             orders = [shop.order(sku)]
             assert time.monotonic() - started < 1
@@ -75,7 +66,7 @@ def test_orders_outlast_an_outage_of_kafka_and_redis_that_is_longer_than_their_d
         unsent = "SELECT status, attempts FROM outbox_event WHERE aggregate_id = ANY(%s)"
         assert shop.sql("orders", unsent, orders) == [("PENDING", 0)] * 7
 
-    assert shop.outcomes(orders) == ["confirmed"] * 5 + ["customer_request"]
+    assert shop.outcomes(orders) == ["shipped"] * 5 + ["customer_request"]
     assert shop.pid("relay") == relay
     records = kafka.read_all("outbox.event.order", bootstrap_servers=shop.env["KAFKA_BOOTSTRAP_SERVERS"])
     types = [dict(record.headers)["ce_type"] for record in records if record.key.decode() == orders[-1]]
@@ -83,21 +74,29 @@ def test_orders_outlast_an_outage_of_kafka_and_redis_that_is_longer_than_their_d
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("names", [("consumer-payments",), ("consumer-orders",), ("worker",)], ids=str)
+@pytest.mark.parametrize(
+    "names", [("consumer-payments",), ("consumer-orders",), ("consumer-shipping",), ("worker",)], ids=str
+)
 def test_the_deadline_stands_still_while_one_of_our_processes_is_down(shop, names):
     sku = shop.new_product()
-    with stopped(shop, *names):
+    with shop.stopped(*names):
         order, started = shop.order(sku), time.monotonic()
         while time.monotonic() - started < int(shop.env["ORDER_DEADLINE_SECONDS"]) + 6:
             assert shop.outcome(order) is None
             time.sleep(0.5)
 
-    assert shop.outcomes([order]) == ["confirmed"]
+    assert shop.outcomes([order]) == ["shipped"]
+    assert (
+        shop.sql(
+            "orders", "SELECT 1 FROM outbox_event WHERE event_type = 'CancelShipment' AND aggregate_id = %s", order
+        )
+        == []
+    )
 
 
 def test_an_order_that_hears_nothing_from_the_gateway_times_out_and_lets_everything_go(shop):
     sku = shop.new_product(on_hand=1)
-    with stopped(shop, "gateway"):
+    with shop.stopped("gateway"):
         order = shop.order(sku)
 
         assert shop.outcomes([order]) == ["timed_out"]
@@ -115,8 +114,8 @@ def test_killing_everything_behind_the_web_process_loses_and_doubles_nothing(sho
     orders += [shop.order(sku) for _ in range(30)]
     shop.kill("kafka", "consumer-orders")
 
-    assert shop.outcomes(orders, timeout=120) == ["confirmed"] * 60
+    assert shop.outcomes(orders, timeout=120) == ["shipped"] * 60
 
-    holds = shop.holds()
-    assert [holds[order] for order in orders] == [[1000]] * 60
+    holds, charges = shop.holds(), shop.charges()
+    assert [(holds[order], charges[order]) for order in orders] == [([], [1000])] * 60
     eventually(lambda: shop.available(sku) == 40)

@@ -40,11 +40,11 @@ def test_an_operator_finds_a_dead_letter_reads_why_retries_it_and_sees_the_order
 
     page.get_by_role("button", name="Retry").click()
     expect(page.locator(".messagelist")).to_contain_text("Retried 1 parked message.")
-    assert shop.outcomes([order]) == ["confirmed"]
+    assert shop.outcomes([order]) == ["shipped"]
 
     page.goto(f"{shop.env['ORDERBOX_URL']}/admin/orders/order/?q={order}")
     page.get_by_role("link", name="Timeline").click()
-    expect(page.locator("#order-status")).to_have_text("confirmed")
+    expect(page.locator("#order-status")).to_have_text("shipped")
     expect(page.locator("tr.handling", has_text="4 attempts")).to_contain_text("inventory applied")
     expect(page.locator("tr.message", has_text="OrderConfirmed")).to_be_visible()
     assert shop.available(sku) == 4

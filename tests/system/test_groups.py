@@ -38,10 +38,10 @@ def behind(rows):
 def test_kafkas_tool_shows_a_stopped_group_behind_and_every_group_with_no_lag_at_rest(stack):
     shop = Shop(stack)
     sku = shop.new_product()
-    assert shop.outcomes([shop.order(sku) for _ in range(10)]) == ["confirmed"] * 10
+    assert shop.outcomes([shop.order(sku) for _ in range(10)]) == ["shipped"] * 10
     stack.stop("consumer-inventory-cache")
     try:
-        assert shop.outcomes([shop.order(shop.new_product())]) == ["confirmed"]
+        assert shop.outcomes([shop.order(shop.new_product())]) == ["shipped"]
         eventually(lambda: behind(described(stack)) == {"inventory-cache"}, timeout=60)
     finally:
         stack.start("consumer-inventory-cache")

@@ -56,7 +56,7 @@ def test_one_order_is_one_connected_trace_across_all_its_services(shop, collecto
     shop.stack.stop("beat")  # Or the worker might relay every event before the relay does.
     try:
         order = shop.order(sku)
-        assert shop.outcomes([order]) == ["confirmed"]
+        assert shop.outcomes([order]) == ["shipped"]
     finally:
         shop.stack.start("beat")
     trace_id = trace_of(shop, order)
@@ -73,6 +73,10 @@ def test_one_order_is_one_connected_trace_across_all_its_services(shop, collecto
         ("consumer-orders", "handle PaymentAuthorized"),
         ("consumer-orders", "publish OrderConfirmed"),
         ("relay", "send OrderConfirmed"),
+        ("consumer-payments", "handle CapturePayment"),
+        ("consumer-shipping", "handle CreateShipment"),
+        ("consumer-orders", "publish OrderShipped"),
+        ("consumer-inventory", "handle OrderShipped"),
     }
 
     def whole_trace():
@@ -102,7 +106,7 @@ def test_orders_go_through_while_the_collector_is_down(shop, collector):
     try:
         sku = shop.new_product()
         eventually(lambda: collector.dropped)
-        assert shop.outcomes([shop.order(sku)], timeout=15) == ["confirmed"]
+        assert shop.outcomes([shop.order(sku)], timeout=15) == ["shipped"]
     finally:
         collector.down = False
 
@@ -115,8 +119,8 @@ def test_metrics_add_up_the_work_of_other_processes(shop):
 
     metrics = eventually(at_rest, interval=0.5)
 
-    [(confirmed,)] = shop.sql("orders", "SELECT count(*) FROM orders_order WHERE status = 'confirmed'")
-    assert metrics["recent_orders", "confirmed"] == confirmed > 0
+    [(shipped,)] = shop.sql("orders", "SELECT count(*) FROM orders_order WHERE status = 'shipped'")
+    assert metrics["recent_orders", "shipped"] == shipped > 0
     assert {value for key, value in metrics.items() if key[0] == "source_up"} == {1}
     assert max(value for key, value in metrics.items() if key[0].endswith("progress_age_seconds")) < 20
 
