@@ -8,7 +8,7 @@ from django.dispatch import receiver
 from rest_framework.authtoken.models import Token
 from rest_framework.test import APIClient
 
-from outbox.avro import history, registry
+from outbox.avro import history, registry, writing
 from outbox.conf import databases
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -26,6 +26,7 @@ def _store_schema_ids(sender, using, **_):
     """Django also sends this signal after the flush that ends a transactional test."""
     if sender.label == "outbox" and using in databases():
         registry.store(_registered_schemas(), using)
+        writing.load_ids(using)  # Or whichever test publishes first would count one query more.
 
 
 def pytest_runtest_setup(item):

@@ -30,7 +30,7 @@ def encode(message: BaseMessage, using: str) -> bytes:
     writer = _writer(kind, options().avro_package)
     record = writer.flatten(message)
     if writer.fingerprint not in _ids.get(using, ()):
-        _ids[using] = dict(RegisteredSchema.objects.using(using).values_list("fingerprint", "schema_id"))
+        load_ids(using)
     if (schema_id := _ids[using].get(writer.fingerprint)) is None:
         raise ImproperlyConfigured(
             f"The database {using!r} has no id for this version of {kind.__name__}. Run `manage.py schemas register`."
@@ -39,6 +39,10 @@ def encode(message: BaseMessage, using: str) -> bytes:
     output.write(FRAME.pack(0, schema_id))
     fastavro.schemaless_writer(output, writer.schema, record)
     return output.getvalue()
+
+
+def load_ids(using: str) -> None:
+    _ids[using] = dict(RegisteredSchema.objects.using(using).values_list("fingerprint", "schema_id"))
 
 
 @cache
