@@ -14,15 +14,14 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.db import connections
 from redis import RedisError
 
-from caching import store
+from caching import stampede, store
 from caching.breaker import Breaker
 from outbox import Unavailable, after_commit
 
 TTL = 15 * 60
 TTL_JITTER = 90  # Entries that were filled together must not expire together.
 NOT_FOUND_TTL = 30
-NOT_FOUND_VERSION = -1  # Older than any row, so that "not found" cannot hide a creation.
-SLOWEST_LOAD = 60  # A much slower reader could outlast the invalidation that should refuse its value.
+SLOWEST_LOAD = 20  # A slower reader could outlast the stamp that should refuse its value: see NOT_FOUND_TTL.
 
 breaker = Breaker(pause=1)
 
@@ -35,60 +34,92 @@ class Entry:
     value: Any
 
 
-class VersionedCache:
-    """Values of one kind, called `name`, whose rows live in the database `using`."""
+Loader = Callable[[list[str]], Mapping[str, Entry | None]]
 
-    def __init__(self, name: str, *, using: str) -> None:
+
+class VersionedCache:
+    """Values of one kind, called `name`, whose rows live in the database `using`.
+
+    For `stale_for` seconds after a value was invalidated or expired, it is still served while another caller loads it.
+    """
+
+    def __init__(self, name: str, *, using: str, stale_for: int = 0) -> None:
         self.name = name
         self.using = using
+        self.stale_for = stale_for
 
     def get(self, key: str, load: Callable[[], Entry | None]) -> Any | None:
-        """Return the key's value, or None for not found. Calls `load` on a miss, or if Redis fails."""
+        """Return the key's value, or None for not found. Of the callers that miss it together, one calls `load`."""
         return self.get_many([key], lambda _: {key: load()})[key]
 
-    def get_many(self, keys: Sequence[str], load: Callable[[list[str]], Mapping[str, Entry | None]]) -> dict[str, Any]:
-        """Like `get`, with one call of `load` for all the misses. A key that it leaves out is not found.
+    def get_many(self, keys: Sequence[str], load: Loader) -> dict[str, Any]:
+        """Like `get`. `load` is given all the misses that nobody else is loading, and what it leaves out is not found.
 
         Inside a transaction the cache is neither read nor filled: the caller must see its own
         writes, and nobody else may see them before they commit.
         """
-        cached = None
-        if keys and not connections[self.using].in_atomic_block:
-            cached = breaker.attempt(partial(store.read, [self._address(key) for key in keys]))
-        texts: dict[str, str | bytes] = {key: text for key, text in zip(keys, cached or (), strict=False) if text}
-        if missing := [key for key in keys if key not in texts]:
-            started = time.monotonic()
-            entries = load(missing)
-            records = {key: _record(entries.get(key)) for key in missing}
-            if cached is not None and time.monotonic() - started < SLOWEST_LOAD:
-                breaker.attempt(partial(store.fill, {self._address(key): records[key] for key in missing}))
-            texts |= {key: record.value for key, record in records.items()}
+        if not keys:
+            return {}
+        key_at = {self._address(key): key for key in keys}
+        load_addresses = partial(self._load, load, key_at)
+        if connections[self.using].in_atomic_block:
+            texts = load_addresses(list(key_at), None)
+        else:
+            texts = breaker.attempt(partial(store.read, list(key_at))) or {}
+            if missing := [address for address in key_at if address not in texts]:
+                texts |= stampede.Miss(load_addresses, breaker, serve_stale=self.stale_for > 0).resolve(missing)
         # A miss is decoded like a hit, so that a caller cannot come to rely on a type that JSON loses.
-        return {key: json.loads(texts[key]) for key in keys}
+        return {key: json.loads(texts[address]) for address, key in key_at.items()}
 
     def invalidate_on_commit(self, versions: Mapping[str, int]) -> None:
         """Once the transaction commits, drop values older than these versions. A Redis failure is left to `repair`."""
-        if versions:
-            after_commit(partial(breaker.attempt, partial(self._invalidate, dict(versions))), using=self.using)
+        if stamps := {key: _stamp(version) for key, version in versions.items()}:
+            after_commit(partial(breaker.attempt, partial(self._invalidate, stamps)), using=self.using)
 
-    def repair(self, versions: Mapping[str, int]) -> None:
-        """Drop values older than these committed versions now, or raise `Unavailable`."""
+    def repair(self, versions: Mapping[str, int], *, deleted: Mapping[str, int] | None = None) -> None:
+        """Drop values older than these committed versions now, or raise `Unavailable`.
+
+        `deleted` gives the last version of each row that is gone. If it comes back, it must have a higher one.
+        """
+        stamps = {key: _absent(_stamp(version)) for key, version in (deleted or {}).items()}
+        stamps |= {key: _stamp(version) for key, version in versions.items()}
         try:
-            if versions:
-                self._invalidate(versions)
+            if stamps:
+                self._invalidate(stamps)
         except RedisError as error:
             raise Unavailable(f"Redis failed: {error}") from error
 
-    def _invalidate(self, versions: Mapping[str, int]) -> None:
-        store.invalidate({self._address(key): version for key, version in versions.items()}, TTL)
+    def _load(
+        self, load: Loader, key_at: Mapping[str, str], addresses: list[str], stamps: Mapping[str, int] | None
+    ) -> dict[str, str]:
+        started = time.monotonic()
+        entries = load([key_at[address] for address in addresses])
+        records = {at: _record(entries.get(key_at[at]), stamps[at] if stamps else store.NO_STAMP) for at in addresses}
+        if stamps and time.monotonic() - started < SLOWEST_LOAD:
+            breaker.attempt(partial(store.fill, records, self.stale_for))
+        return {address: record.value for address, record in records.items()}
+
+    def _invalidate(self, stamps: Mapping[str, int]) -> None:
+        store.invalidate({self._address(key): stamp for key, stamp in stamps.items()}, TTL, self.stale_for)
 
     def _address(self, key: str) -> str:
-        # Unquoted, a colon in a user's text could reach into another cache's keys.
+        # Unquoted, a colon or a hash sign in a user's text could reach another cache's keys, or a lock.
         return str(backend.make_key(f"{self.name}:{quote(key, safe='', errors='surrogatepass')}"))
 
 
-def _record(entry: Entry | None) -> store.Record:
+def _stamp(version: int) -> int:
+    """Rows have the even stamps, which leaves room for "not found" between one version and the next."""
+    return 2 * version
+
+
+def _absent(stamp: int) -> int:
+    """Newer than the row with this stamp, and older than any later row, so it cannot hide a creation."""
+    return stamp | 1
+
+
+def _record(entry: Entry | None, stamp_before_load: int) -> store.Record:
     if entry is None:
-        return store.Record(NOT_FOUND_VERSION, "null", NOT_FOUND_TTL)
+        # That stamp's row had committed before the load began, so it has been deleted since.
+        return store.Record(_absent(stamp_before_load), "null", NOT_FOUND_TTL)
     ttl = TTL + random.randint(-TTL_JITTER, TTL_JITTER)
-    return store.Record(entry.version, json.dumps(entry.value, cls=DjangoJSONEncoder), ttl)
+    return store.Record(_stamp(entry.version), json.dumps(entry.value, cls=DjangoJSONEncoder), ttl)

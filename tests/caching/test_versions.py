@@ -8,7 +8,7 @@ from django_redis import get_redis_connection
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caching import Entry, VersionedCache, versioned
+from caching import Entry, VersionedCache, stampede, versioned
 
 pytestmark = pytest.mark.django_db(databases=["inventory"], transaction=True)
 
@@ -45,7 +45,9 @@ def test_only_the_misses_of_many_keys_are_loaded():
 
 @pytest.mark.parametrize("old", [Entry(9, "old"), None], ids=["old row", "not found"])
 @pytest.mark.parametrize("refilled", [False, True], ids=["invalidated", "refilled"])
-def test_a_slow_reader_cannot_store_what_a_writer_has_replaced(old, refilled):
+def test_a_slow_reader_cannot_store_what_a_writer_has_replaced(old, refilled, monkeypatch):
+    monkeypatch.setattr(stampede, "LONGEST_WAIT", 0)
+
     def overtaken_load():
         commit({"k": 10})
         if refilled:
@@ -75,6 +77,23 @@ def test_a_creation_ends_a_cached_not_found():
     assert cache.get("k", lambda: Entry(1, "new")) is None
     commit({"k": 1})
     assert cache.get("k", lambda: Entry(1, "new")) == "new"
+
+
+@pytest.mark.parametrize("announced", [True, False])
+def test_not_found_is_cached_again_after_a_deletion_until_the_row_returns(announced):
+    commit({"k": 3})
+    if announced:
+        cache.repair({}, deleted={"k": 3})
+    assert cache.get("k", lambda: None) is None
+    cache.repair({}, deleted={"k": 3})
+    assert cache.get("k", lambda: Entry(4, "back")) is None
+    commit({"k": 4})
+    assert cache.get("k", lambda: Entry(4, "back")) == "back"
+
+
+def test_a_slow_reader_cannot_store_a_row_that_has_been_deleted():
+    cache.get("k", lambda: cache.repair({}, deleted={"k": 3}) or Entry(3, "old"))
+    assert cache.get("k", lambda: None) is None
 
 
 def test_a_repair_drops_only_what_is_out_of_date():
