@@ -34,3 +34,8 @@ class InventoryRejected(ReservationEvent):
 @dataclass(frozen=True, kw_only=True)
 class InventoryReleased(ReservationEvent):
     """What was set aside for a cancelled order is for sale again."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InventorySold(ReservationEvent):
+    """What was set aside for a shipped order has left the shelf."""

@@ -4,10 +4,11 @@ from contracts.inventory import (
     InventoryRejected,
     InventoryReleased,
     InventoryReserved,
+    InventorySold,
     ProductChanged,
     ReservationEvent,
 )
-from contracts.orders import OrderCancelled, OrderCreated
+from contracts.orders import OrderCancelled, OrderCreated, OrderShipped
 from inventory import catalogue, services
 from inventory.models import DATABASE
 from outbox import Consumer, PermanentError
@@ -30,6 +31,11 @@ def release_stock(event: OrderCancelled) -> None:
     services.release(event.order_id)
 
 
+@consumer.on(OrderShipped, publishes=[InventorySold])
+def sell_stock(event: OrderShipped) -> None:
+    services.sell(event.order_id)
+
+
 # Redoes the invalidations that a crash or a Redis outage lost. It pauses while Redis is down, so it
 # is a consumer of its own: reservations must not wait with it.
 cache_consumer = Consumer("inventory-cache", using=DATABASE)
@@ -40,6 +46,6 @@ def repair_changed_product(event: ProductChanged) -> None:
     catalogue.repair_product(event.sku)
 
 
-@cache_consumer.on(InventoryReserved, InventoryReleased)
+@cache_consumer.on(InventoryReserved, InventoryReleased, InventorySold)
 def repair_basket(event: ReservationEvent) -> None:
     catalogue.repair_basket(event.order_id)

@@ -52,6 +52,7 @@ class Reservation(models.Model):
         RESERVED = "reserved"
         REJECTED = "rejected"
         RELEASED = "released"
+        SOLD = "sold"
 
     order_id = models.UUIDField(unique=True)
     status = models.CharField(max_length=16, choices=Status)

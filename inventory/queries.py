@@ -26,18 +26,20 @@ def lock_reservation(order_id: UUID) -> Reservation | None:
     return Reservation.objects.select_for_update(no_key=True).filter(order_id=order_id).first()
 
 
-def add_to_reserved(quantities: Mapping[str, int]) -> dict[str, int]:
+def add_to_reserved(quantities: Mapping[str, int], *, on_hand_too: bool = False) -> dict[str, int]:
     """Add a signed quantity to each of these locked products, and return their new versions."""
     # The ORM's bulk_update builds a CASE with a branch per product, which takes quadratic time to run.
     with connections[DATABASE].cursor() as cursor:
         cursor.execute(
             """
             UPDATE inventory_product AS product
-            SET reserved = reserved + change.quantity, version = version + 1
+            SET reserved = reserved + change.quantity,
+                on_hand = on_hand + CASE WHEN %s THEN change.quantity ELSE 0 END,
+                version = version + 1
             FROM unnest(%s::text[], %s::integer[]) AS change (sku, quantity)
             WHERE product.sku = change.sku
             RETURNING product.sku, product.version
             """,
-            [list(quantities), list(quantities.values())],
+            [on_hand_too, list(quantities), list(quantities.values())],
         )
         return dict(cursor.fetchall())

@@ -7,7 +7,14 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import F
 
-from contracts.inventory import InventoryRejected, InventoryReleased, InventoryReserved, ProductChanged
+from contracts.inventory import (
+    InventoryRejected,
+    InventoryReleased,
+    InventoryReserved,
+    InventorySold,
+    ProductChanged,
+    ReservationEvent,
+)
 from inventory import queries
 from inventory.catalogue import cache
 from inventory.models import DATABASE, Product, Reservation, ReservationLine
@@ -88,16 +95,26 @@ def reserve(order_id: UUID, basket: Mapping[str, int]) -> None:
     cache.invalidate_on_commit(versions)
 
 
-@transaction.atomic(using=DATABASE, savepoint=False)
 def release(order_id: UUID) -> None:
     """Put back on sale whatever the order still holds."""
-    reservation = queries.lock_reservation(order_id)
+    _end_reservation(InventoryReleased(order_id=order_id), Reservation.Status.RELEASED)
+
+
+def sell(order_id: UUID) -> None:
+    """Take off the shelf whatever the order still holds. What is available to others does not change."""
+    _end_reservation(InventorySold(order_id=order_id), Reservation.Status.SOLD)
+
+
+@transaction.atomic(using=DATABASE, savepoint=False)
+def _end_reservation(event: ReservationEvent, status: Reservation.Status) -> None:
+    reservation = queries.lock_reservation(event.order_id)
     if reservation is None or reservation.status != Reservation.Status.RESERVED:
         return
     basket = dict(reservation.lines.values_list("product__sku", "quantity"))
     queries.lock_stock(basket)  # The update alone would lock rows in whatever order its plan visits them.
-    versions = queries.add_to_reserved({sku: -quantity for sku, quantity in basket.items()})
-    reservation.status = Reservation.Status.RELEASED
+    changes = {sku: -quantity for sku, quantity in basket.items()}
+    versions = queries.add_to_reserved(changes, on_hand_too=status == Reservation.Status.SOLD)
+    reservation.status = status
     reservation.save(update_fields=["status"])
-    publish(InventoryReleased(order_id=order_id), using=DATABASE)
+    publish(event, using=DATABASE)
     cache.invalidate_on_commit(versions)

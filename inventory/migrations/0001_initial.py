@@ -20,7 +20,12 @@ class Migration(migrations.Migration):
                 (
                     "status",
                     models.CharField(
-                        choices=[("reserved", "Reserved"), ("rejected", "Rejected"), ("released", "Released")],
+                        choices=[
+                            ("reserved", "Reserved"),
+                            ("rejected", "Rejected"),
+                            ("released", "Released"),
+                            ("sold", "Sold"),
+                        ],
                         max_length=16,
                     ),
                 ),

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from uuid import uuid4
 
-from contracts.orders import OrderCancelled, OrderCreated, OrderLine
+from contracts.orders import OrderCancelled, OrderCreated, OrderLine, OrderShipped
 from inventory import services
 from inventory.models import Product
 
@@ -26,6 +26,10 @@ def order(*lines, **quantities):
 
 def cancellation(created):
     return OrderCancelled(order_id=created.order_id, reason="customer_request", **CUSTOMER)
+
+
+def shipping(created):
+    return OrderShipped(order_id=created.order_id, tracking_number="", **CUSTOMER)
 
 
 def body(**changes):

@@ -8,7 +8,7 @@ from inventory import catalogue
 from inventory.handlers import cache_consumer, consumer
 from outbox import Unavailable
 from outbox.testing import deliver, published
-from tests.inventory.shop import available, body, cancellation, order, stock
+from tests.inventory.shop import available, body, cancellation, order, shipping, stock
 from tests.support.processes import at_once, spawn
 from tests.support.waiting import eventually
 
@@ -51,6 +51,23 @@ def test_every_write_shows_at_once(staff, kettles):
     assert shown() == (7, [7])
     deliver(consumer, cancellation(placed))
     assert shown() == (9, [9])
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_sale_shows_at_once_or_is_repaired_from_its_event(customer, monkeypatch, lost):
+    def on_hand():
+        return customer.get("/products/kettle").json()["on_hand"]
+
+    stock(kettle=5)
+    deliver(consumer, placed := order(kettle=2))
+    assert on_hand() == 5
+    if lost:
+        monkeypatch.setattr(catalogue.cache, "invalidate_on_commit", lambda versions: None)
+    deliver(consumer, shipping(placed))
+    if lost:
+        assert on_hand() == 5
+        deliver(cache_consumer, published("inventory")[-1])
+    assert on_hand() == 3
 
 
 def test_a_reader_overtaken_by_a_writer_does_not_leave_the_old_count_behind(kettles, monkeypatch):

@@ -5,14 +5,14 @@ import pytest
 from django.db import IntegrityError, connections
 from django.test.utils import CaptureQueriesContext
 
-from contracts.inventory import InventoryRejected, InventoryReleased, InventoryReserved, ReservationEvent
+from contracts.inventory import InventoryRejected, InventoryReleased, InventoryReserved, InventorySold, ReservationEvent
 from contracts.limits import MAX_LINES
 from inventory import services
 from inventory.handlers import consumer
 from inventory.models import Product
 from outbox import PermanentError
 from outbox.testing import deliver, published
-from tests.inventory.shop import available, cancellation, order, stock
+from tests.inventory.shop import available, cancellation, order, shipping, stock
 
 pytestmark = pytest.mark.django_db(databases=["inventory"])
 
@@ -64,6 +64,20 @@ def test_a_cancelled_order_releases_its_own_stock_once():
     assert published("inventory", of=InventoryReleased) == [InventoryReleased(order_id=placed.order_id)]
 
 
+def test_a_shipped_order_takes_its_own_stock_off_the_shelf_once():
+    stock(kettle=5, mug=1)
+    placed = order(kettle=2, mug=1)
+    deliver(consumer, placed, order(kettle=1), shipping(placed), shipping(placed), cancellation(placed))
+    assert set(Product.objects.values_list("sku", "on_hand", "reserved")) == {("kettle", 3, 1), ("mug", 0, 0)}
+    assert answers()[2:] == [InventorySold(order_id=placed.order_id)]
+
+
+def test_stock_that_was_released_is_not_sold():
+    stock(kettle=5)
+    deliver(consumer, placed := order(kettle=2), cancellation(placed), shipping(placed))
+    assert (Product.objects.get().on_hand, published("inventory", of=InventorySold)) == (5, [])
+
+
 def test_an_order_that_holds_nothing_releases_nothing():
     stock(kettle=1)
     rejected = order(kettle=2)
@@ -80,19 +94,20 @@ def test_the_database_itself_refuses_impossible_stock(change):
         Product.objects.update(**change)
 
 
-def test_the_longest_basket_takes_as_many_queries_as_the_shortest():
+@pytest.mark.parametrize(("end", "left"), [(services.release, {2}), (services.sell, {0, 1})])
+def test_the_longest_basket_takes_as_many_queries_as_the_shortest(end, left):
     skus = [f"sku-{number}" for number in range(MAX_LINES)]
-    Product.objects.bulk_create(Product(sku=sku, name=sku, price=1, on_hand=1) for sku in skus)
+    Product.objects.bulk_create(Product(sku=sku, name=sku, price=1, on_hand=2) for sku in skus)
 
     def queries(basket):
         order_id = uuid4()
         with CaptureQueriesContext(connections["inventory"]) as captured:
             services.reserve(order_id, dict.fromkeys(basket, 1))
             assert Product.objects.filter(reserved=1).count() == len(basket)
-            services.release(order_id)
+            end(order_id)
         return len(captured)
 
     started = time.monotonic()
     assert queries(skus) == queries(skus[:1]) < 15
     assert time.monotonic() - started < 5
-    assert set(available().values()) == {1}
+    assert set(available().values()) == left
