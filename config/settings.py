@@ -179,7 +179,7 @@ CELERY_BEAT_SCHEDULE = {
     **{f"clean-{service}": every(60, "outbox.tasks.clean_up", service, queue=service) for service in SERVICES},
     "forget-idempotency-keys": every(60, "orders.tasks.forget_keys"),
     "close-cancellation-windows": every(2, "orders.tasks.close_windows"),
-    "sweep-payments": every(2, "payments.tasks.sweep"),
+    "sweep-payments": every(1, "payments.tasks.sweep"),
     "sweep-shipments": every(2, "shipping.tasks.sweep"),
     "sweep-mails": every(2, "notifications.tasks.sweep"),
     "run-deadlines": every(2, "operations.tasks.run_deadlines"),
@@ -202,4 +202,4 @@ MAX_STREAMS = env.int("MAX_STREAMS", 2000)
 STREAM_KEEP_ALIVE = timedelta(seconds=env.float("STREAM_KEEP_ALIVE_SECONDS", 15))  # nginx hangs up after 60 s.
 STRIPE_API_BASE = env.str("STRIPE_API_BASE", "")  # No default, so that nothing reaches the real Stripe by accident.
 STRIPE_API_KEY = env.str("STRIPE_API_KEY", "")
-STRIPE_TIMEOUT = timedelta(seconds=env.float("STRIPE_TIMEOUT_SECONDS", 12))  # A payment's lease is 2 s longer.
+STRIPE_TIMEOUT = timedelta(seconds=env.float("STRIPE_TIMEOUT_SECONDS", 11))  # A payment's lease is 2 s longer.

@@ -75,10 +75,10 @@ class Worker(Generic[M]):
         """Nothing more is owed. An attempt that is still under way loses its lease."""
         row.lease, row.due_at, row.failures, row.last_error = None, None, 0, ""
 
-    def postpone(self, row: M, error: object) -> None:
+    def postpone(self, row: M, error: object, *, longest: int = LONGEST_BACKOFF) -> None:
         row.failures += 1
         row.last_error = str(error).replace("\0", "")[:1000]
-        row.lease, row.due_at = None, Now() + backoff(row.failures)
+        row.lease, row.due_at = None, Now() + backoff(row.failures, longest)
         if row.failures == 2:  # One lost reply is routine, and a line for every retry would flood the log.
             logger.warning("The %s %s will be retried until it settles: %s", self._noun, row, row.last_error)
 
@@ -166,11 +166,11 @@ class Worker(Generic[M]):
             return self._rows.filter(forgotten, pk__in=first).update(swept_at=Now())
 
 
-def backoff(failures: int) -> timedelta:
+def backoff(failures: int, longest: int = LONGEST_BACKOFF) -> timedelta:
     """Nothing after one failure, which is most often a lost reply; then doubling, with jitter, up to the cap."""
     if failures < 2:
         return timedelta(0)
-    return timedelta(seconds=min(2 ** min(failures - 2, 16), LONGEST_BACKOFF) * random.uniform(0.5, 1))
+    return timedelta(seconds=min(2 ** min(failures - 2, 16), longest) * random.uniform(0.5, 1))
 
 
 @contextmanager

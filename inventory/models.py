@@ -62,7 +62,9 @@ class Reservation(models.Model):
     class Meta:
         indexes = [
             models.Index(
-                name="reservation_not_held", fields=["status", "id"], condition=Q(status__in=["rejected", "released"])
+                name="reservation_not_sold",
+                fields=["status", "id"],
+                condition=Q(status__in=["reserved", "rejected", "released"]),
             ),
         ]
 

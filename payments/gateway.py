@@ -8,11 +8,9 @@ from functools import cache
 
 import stripe
 from django.conf import settings
-from django.db import connections
-from opentelemetry.trace import SpanKind
 
-from outbox import tracing
 from payments.models import Payment
+from payments.worker import worker
 
 CONNECT_TIMEOUT = 2
 
@@ -131,10 +129,8 @@ def _read_refund(refund: stripe.Refund) -> Refund:
 def _calling(operation: str, *, can_decline: bool = True) -> Iterator[stripe.StripeClient]:
     if not (settings.STRIPE_API_BASE and settings.STRIPE_API_KEY):
         raise TryAgain("Set STRIPE_API_BASE and STRIPE_API_KEY.")
-    # Threads far outnumber pooled connections, so a few slow calls that kept theirs would stall all the others.
-    connections["payments"].close()
     try:
-        with tracing.span(f"gateway {operation}", SpanKind.CLIENT):
+        with worker.calling(f"gateway {operation}"):
             yield _client(settings.STRIPE_API_BASE, settings.STRIPE_API_KEY, settings.STRIPE_TIMEOUT)
     except stripe.AuthenticationError:
         raise TryAgain("The gateway refused STRIPE_API_KEY.") from None  # Stripe's own text quotes part of the key.

@@ -2,6 +2,8 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
+from intents.models import DurableIntent
+
 
 class Status(models.TextChoices):
     """What the gateway is known to hold."""
@@ -26,7 +28,7 @@ class Wanted(models.TextChoices):
     NOTHING = "nothing"
 
 
-class Payment(models.Model):
+class Payment(DurableIntent):
     """An order's payment. Handlers set `wanted`, and one worker at a time moves `status` towards it."""
 
     order_id = models.UUIDField(primary_key=True)
@@ -40,23 +42,18 @@ class Payment(models.Model):
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
     failure_reason = models.TextField(blank=True)
     version = models.PositiveBigIntegerField(default=0, help_text="The sequence number of the latest event.")
-    cause = models.TextField(blank=True, help_text="The message that last set the wanted state.")
 
     intent_id = models.TextField("PaymentIntent", blank=True)
     key_generation = models.PositiveIntegerField(default=1, help_text="Part of each idempotency key.")
 
-    due_at = models.DateTimeField(null=True, blank=True, help_text="When a worker may next take it; empty if settled.")
-    lease = models.UUIDField(null=True, blank=True, help_text="Names the one attempt that may record a result.")
-    swept_at = models.DateTimeField(null=True, blank=True, help_text="When the sweeper last sent a task for it.")
-    failures = models.PositiveIntegerField(default=0, help_text="Attempts in a row that settled nothing.")
-    last_error = models.TextField(blank=True)
-
     class Meta:
         indexes = [
-            models.Index(name="payment_due", fields=["due_at"], condition=Q(due_at__isnull=False)),
+            *DurableIntent.Meta.indexes,
             models.Index(name="payment_by_intent", fields=["intent_id"]),
             models.Index(
-                name="payment_unpaid", fields=["status", "created_at"], condition=Q(status__in=["failed", "voided"])
+                name="payment_unpaid",
+                fields=["status", "created_at"],
+                condition=Q(status__in=(Status.AUTHORIZED, *HOLDS_NOTHING)),
             ),
         ]
         constraints = [

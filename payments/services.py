@@ -5,9 +5,6 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from django.db.models import F
-from django.db.models.functions import Now
-
 from caching import Entry, VersionedCache
 from contracts.payments import (
     PaymentAuthorized,
@@ -19,10 +16,9 @@ from contracts.payments import (
     PaymentRequested,
     PaymentVoided,
 )
-from outbox import PermanentError, after_commit, current_cause, publish
-from payments import leases
+from outbox import PermanentError, current_cause, publish
 from payments.models import HOLDS_NOTHING, Payment, Status, Wanted
-from payments.wakeup import wake_workers
+from payments.worker import worker
 
 cache = VersionedCache("payment", using="payments")
 
@@ -100,9 +96,7 @@ def repair_cache(order_id: UUID) -> None:
 
 
 def unattended_for() -> timedelta:
-    """How long the oldest due payment has waited for a worker. A call under way and a backoff are not waiting."""
-    waits = leases.due().annotate(wait=Now() - F("due_at")).values_list("wait", flat=True)
-    return waits.first() or timedelta(0)
+    return worker.unattended_for()
 
 
 def _lock(order_id: UUID) -> Payment:
@@ -143,7 +137,6 @@ def _publish(payment: Payment, outcome: Status) -> None:
 
 def _schedule(payment: Payment) -> None:
     if payment.settled:
-        payment.due_at, payment.failures, payment.last_error = None, 0, ""
-    elif payment.due_at is None:  # Bringing an existing time forward would cut a worker's lease short.
-        payment.due_at = Now()
-        after_commit(wake_workers, using="payments")
+        worker.finish(payment)
+    else:
+        worker.schedule(payment)

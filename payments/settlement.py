@@ -1,39 +1,17 @@
 """Moves the gateway towards a payment's wanted state: one call, one fenced write, and again until they agree."""
 
-import logging
-import random
-from contextlib import suppress
-from datetime import timedelta
-
-from outbox import caused_by, tracing
-from payments import gateway, leases, services
+from intents.worker import LONGEST_BACKOFF
+from outbox import caused_by
+from payments import gateway, services
 from payments.gateway import Declined, Intent, TryAgain
 from payments.models import Payment, Status, Wanted
+from payments.worker import worker
 
-logger = logging.getLogger(__name__)
-
-LONGEST_BACKOFF = 8  # Seconds. With the sweeper's period, the longest that work waits after the gateway returns.
-LONGEST_REFUND_WAIT = 3600  # Or a closed card would collect a failed refund every few seconds.
+LONGEST_REFUND_WAIT = 3600  # Seconds. A closed card must not collect a failed refund at every sweep.
 CANCELLABLE = ("requires_payment_method", "requires_confirmation", "requires_action", "requires_capture")
 
 
-def settle_next() -> bool:
-    """Make one attempt at the payment that has been due longest. Returns False if none is due."""
-    payment = leases.claim()
-    if payment is None:
-        return False
-    # The task names no payment, so the trace to continue is the one in the row.
-    with (
-        caused_by(payment.cause),
-        tracing.about({"order_id": str(payment.pk)}),
-        tracing.span("settle payment"),
-        suppress(leases.LeaseLost),
-    ):
-        _attempt(payment)
-    return True
-
-
-def _attempt(payment: Payment) -> None:
+def attempt(payment: Payment) -> None:
     intent = None
     while payment.lease:
         try:
@@ -81,7 +59,7 @@ def _pay_back(payment: Payment, intent: Intent) -> Intent:
 
 def _observe(claimed: Payment, intent: Intent | None) -> Payment:
     """Record what the gateway holds, judged against what is wanted now: a cancellation may have come mid-call."""
-    with leases.fenced(claimed) as payment:
+    with worker.fenced(claimed) as payment:
         if intent is None:  # No intent was ever stored, so none was ever confirmed.
             return _conclude(payment, Status.VOIDED)
         payment.intent_id = intent.id
@@ -99,42 +77,30 @@ def _observe(claimed: Payment, intent: Intent | None) -> Payment:
             case Wanted.CAPTURED, "requires_payment_method" | "canceled":
                 _conclude(payment, Status.CAPTURE_FAILED, reason=intent.reason)
             case _:
-                leases.renew(payment)
+                worker.renew(payment)
         return payment
 
 
 def _fail(claimed: Payment, *, reason: str) -> Payment:
-    with leases.fenced(claimed) as payment:
+    with worker.fenced(claimed) as payment:
         if payment.wanted == Wanted.NOTHING:  # Cancelled mid-call, and a declined card holds nothing.
             return _conclude(payment, Status.VOIDED)
         return _conclude(payment, Status.FAILED, reason=reason)
 
 
 def _conclude(payment: Payment, status: Status, *, reason: str = "") -> Payment:
-    payment.failure_reason, payment.failures, payment.last_error = reason, 0, ""
+    payment.failure_reason = reason
     with caused_by(payment.cause):
         services.announce(payment, status)
-    leases.release(payment, retry_in=None)
+    worker.finish(payment)
     return payment
 
 
 def _postpone(claimed: Payment, error: TryAgain) -> Payment:
-    longest = LONGEST_REFUND_WAIT if error.may_take_days else LONGEST_BACKOFF
-    with leases.fenced(claimed) as payment:
+    with worker.fenced(claimed) as payment:
         if error.key_is_spent:
             # The next attempt retrieves first, so it uses the new key only if the old one had no effect.
             # A failed creation leaves nothing to retrieve, but at worst an intent that nobody will confirm.
             payment.key_generation += 1
-        payment.failures += 1
-        payment.last_error = str(error).replace("\0", "")[:1000]
-        leases.release(payment, retry_in=backoff(payment.failures, longest))
-    if payment.failures == 2:  # One lost reply is routine, and a line for every retry would flood the log.
-        logger.warning("Payment %s will be retried until it settles: %s", payment.pk, payment.last_error)
-    return payment
-
-
-def backoff(failures: int, longest: int = LONGEST_BACKOFF) -> timedelta:
-    """Nothing after one failure, which is most often a lost reply; then doubling, with jitter, up to the cap."""
-    if failures < 2:
-        return timedelta(0)
-    return timedelta(seconds=min(2 ** min(failures - 2, 16), longest) * random.uniform(0.5, 1))
+        worker.postpone(payment, error, longest=LONGEST_REFUND_WAIT if error.may_take_days else LONGEST_BACKOFF)
+        return payment

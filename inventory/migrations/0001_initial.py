@@ -113,9 +113,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="reservation",
             index=models.Index(
-                condition=models.Q(("status__in", ["rejected", "released"])),
+                condition=models.Q(("status__in", ["reserved", "rejected", "released"])),
                 fields=["status", "id"],
-                name="reservation_not_held",
+                name="reservation_not_sold",
             ),
         ),
     ]

@@ -50,7 +50,7 @@ class Migration(migrations.Migration):
                     "version",
                     models.PositiveBigIntegerField(default=0, help_text="The sequence number of the latest event."),
                 ),
-                ("cause", models.TextField(blank=True, help_text="The message that last set the wanted state.")),
+                ("cause", models.TextField(blank=True, help_text="The message that last asked for work.")),
                 ("intent_id", models.TextField(blank=True, verbose_name="PaymentIntent")),
                 ("key_generation", models.PositiveIntegerField(default=1, help_text="Part of each idempotency key.")),
                 (
@@ -80,7 +80,9 @@ class Migration(migrations.Migration):
                     models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="payment_due"),
                     models.Index(fields=["intent_id"], name="payment_by_intent"),
                     models.Index(
-                        condition=models.Q(("status__in", ["failed", "voided"])),
+                        condition=models.Q(
+                            ("status__in", ("authorized", "failed", "capture_failed", "voided", "refunded"))
+                        ),
                         fields=["status", "created_at"],
                         name="payment_unpaid",
                     ),

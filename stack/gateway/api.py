@@ -126,6 +126,9 @@ class Gateway:
             case "DELETE /sandbox/idempotency_keys":
                 with self.store.transaction():
                     return {"forgotten": self.store.forget_keys()}
+            case "POST /sandbox/refunds":
+                with self.store.transaction():
+                    return resources.end_refund(self.store, validate(given, params.RefundOutcome))
             case "GET /sandbox/calls":
                 return {"data": msgspec.to_builtins(self.sandbox.calls(given.get("order_id")))}
         raise Refusal(404, f"Unrecognized request URL ({route}).")

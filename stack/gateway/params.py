@@ -43,6 +43,11 @@ class Refund(Params):
     metadata: dict[str, str] = {}
 
 
+class RefundOutcome(Params):
+    id: str
+    status: Literal["succeeded", "failed"]
+
+
 class Page(Params):
     limit: Annotated[int, Meta(ge=1, le=100)] = 10
     starting_after: str | None = None

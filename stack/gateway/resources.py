@@ -9,6 +9,7 @@ from stack.gateway.wire import Json, Refusal
 
 SLOW = "pm_sandbox_slow"
 LOST_REPLY = "pm_sandbox_lost_reply"
+PENDING_REFUND = "pm_sandbox_pending_refund"
 # Each payment method, with the reason for which it is declined.
 CARDS = {
     "pm_card_visa": None,
@@ -16,6 +17,7 @@ CARDS = {
     "pm_card_chargeDeclinedInsufficientFunds": "insufficient_funds",
     SLOW: None,
     LOST_REPLY: None,
+    PENDING_REFUND: None,
 }
 UNCONFIRMED = ("requires_payment_method", "requires_confirmation")
 
@@ -82,13 +84,28 @@ def refund(store: Store, _: str, given: params.Refund) -> Json:
     intent = store.get("payment_intent", given.payment_intent, param="payment_intent")
     if intent["status"] != "succeeded":
         raise Refusal(400, f"The PaymentIntent {intent['id']} does not have a successful charge to refund.")
-    left = intent["amount_received"] - sum(earlier["amount"] for earlier in store.scan("refund", parent=intent["id"]))
+    earlier = store.scan("refund", parent=intent["id"])
+    left = intent["amount_received"] - sum(each["amount"] for each in earlier if each["status"] != "failed")
     if not left:
         raise Refusal(400, "The charge has already been refunded.", code="charge_already_refunded")
     if (amount := given.amount or left) > left:
         raise Refusal(400, "That is more than is left to refund.", code="amount_too_large", param="amount")
     fields = {"amount": amount, "currency": intent["currency"], "metadata": given.metadata, "reason": given.reason}
-    return store.put(_new("refund", "re") | fields | {"payment_intent": intent["id"], "status": "succeeded"})
+    fields |= {"payment_intent": intent["id"], "status": "succeeded"}
+    if intent["payment_method"] == PENDING_REFUND:
+        fields |= {"status": "pending", "pending_reason": "processing"}
+    return store.put(_new("refund", "re") | fields)
+
+
+def end_refund(store: Store, given: params.RefundOutcome) -> Json:
+    """Play the customer's bank, which answers long after the refund was asked for."""
+    refund = store.get("refund", given.id, param="id")
+    if refund["status"] != "pending":
+        raise Refusal(400, f"The refund is {refund['status']}, not pending.")
+    del refund["pending_reason"]
+    if given.status == "failed":
+        refund["failure_reason"] = "expired_or_canceled_card"
+    return store.put(refund | {"status": given.status})
 
 
 def retrieve_refund(store: Store, id: str, _: params.Params) -> Json:

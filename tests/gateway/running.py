@@ -26,6 +26,9 @@ class RunningGateway:
     def forget_keys(self):
         self.http.delete("/sandbox/idempotency_keys").raise_for_status()
 
+    def end_refund(self, refund, status):
+        self.http.post("/sandbox/refunds", data={"id": refund.id, "status": status}).raise_for_status()
+
     def calls(self, order_id, operation=None):
         calls = self.http.get("/sandbox/calls", params={"order_id": str(order_id)}).json()["data"]
         return [call for call in calls if operation in (None, call["operation"])]
@@ -39,6 +42,9 @@ class RunningGateway:
 
     def statuses(self, order_id):
         return [intent.status for intent in self.intents(order_id)]
+
+    def refunds(self, intent_id):
+        return self.sdk.refunds.list({"payment_intent": intent_id}).data
 
 
 @contextmanager

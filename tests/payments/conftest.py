@@ -1,6 +1,6 @@
 import pytest
 
-from payments import wakeup
+from intents import wakeup
 from tests.gateway.running import run_gateway
 
 

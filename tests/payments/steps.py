@@ -11,14 +11,16 @@ from django.db import connections
 from django.db.models.functions import Now
 
 from contracts.orders import OrderCancelled, OrderCreated
-from contracts.payments import PaymentEvent
+from contracts.payments import CapturePayment, PaymentEvent, RefundPayment
 from outbox.testing import deliver, published
 from payments.handlers import consumer
 from payments.models import Payment
-from payments.settlement import settle_next
+from payments.settlement import attempt
+from payments.worker import worker
 
 committing = pytest.mark.django_db(databases=["payments"], transaction=True)
 
+CENTS = 1234
 ORDER = {"customer_id": 1, "customer_email": "", "total": Decimal("12.34"), "currency": "USD"}
 
 
@@ -36,6 +38,26 @@ def cancel(order_id):
     deliver(consumer, OrderCancelled(order_id=order_id, **ORDER, reason="timed_out"))
 
 
+def capture(order_id):
+    deliver(consumer, CapturePayment(order_id=order_id))
+
+
+def refund(order_id):
+    deliver(consumer, RefundPayment(order_id=order_id))
+
+
+def authorized(card="pm_card_visa"):
+    order_id = place(card)
+    settle_all()
+    return order_id
+
+
+def captured(card="pm_card_visa"):
+    capture(order_id := authorized(card))
+    settle_all()
+    return order_id
+
+
 def payment(order_id):
     return Payment.objects.get(pk=order_id)
 
@@ -44,9 +66,28 @@ def events(order_id):
     return [type(event).__name__ for event in published("payments", of=PaymentEvent) if event.order_id == order_id]
 
 
+def events_since_authorization(order_id):
+    assert events(order_id)[:2] == ["PaymentRequested", "PaymentAuthorized"]
+    return events(order_id)[2:]
+
+
+def money(gateway, order_id):
+    """The cents that the gateway has on hold, has taken, and has been asked to pay back."""
+    intent = gateway.sdk.payment_intents.retrieve(payment(order_id).intent_id)
+    return intent.amount_capturable, intent.amount_received, [each.amount for each in gateway.refunds(intent.id)]
+
+
+def keys(gateway, order_id, operation):
+    return [call["key"] for call in gateway.calls(order_id, operation)]
+
+
 def make_due(ago=timedelta(0)):
     """Let every backoff and lease run out. Returns how many payments are unsettled."""
     return Payment.objects.exclude(due_at=None).update(due_at=Now() - ago)
+
+
+def settle_next():
+    return worker.attempt_next(attempt)
 
 
 def settle_all():

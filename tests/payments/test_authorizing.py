@@ -4,18 +4,14 @@ from decimal import Decimal
 import pytest
 
 from contracts.payments import PaymentAuthorized, PaymentFailed
+from intents.worker import backoff
 from outbox.testing import published
 from payments.checks import currency_has_hundredths
-from payments.settlement import backoff, settle_next
-from tests.payments.steps import cancel, committing, events, make_due, payment, place, settle_all
+from tests.payments.steps import cancel, committing, events, keys, make_due, payment, place, settle_all, settle_next
 
 pytestmark = committing
 
 AUTHORIZED = ["PaymentRequested", "PaymentAuthorized"]
-
-
-def keys(gateway, order_id, operation):
-    return [call["key"] for call in gateway.calls(order_id, operation)]
 
 
 def test_amounts_are_exact_in_the_message_and_at_the_gateway(gateway):

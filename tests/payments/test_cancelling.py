@@ -3,8 +3,7 @@ from uuid import uuid4
 
 import pytest
 
-from payments.settlement import settle_next
-from tests.payments.steps import cancel, committing, events, in_background, make_due, payment, place, settle_all
+from tests.payments.steps import cancel, committing, events, in_background, make_due, place, settle_all, settle_next
 from tests.support.waiting import eventually
 
 pytestmark = committing
@@ -73,13 +72,3 @@ def test_a_worker_that_outlived_its_lease_records_nothing(gateway):
         make_due()
         assert settle_next()
     assert events(order_id) == ["PaymentRequested", "PaymentAuthorized"]
-
-
-def test_money_captured_behind_our_back_is_never_reported_as_voided(gateway):
-    order_id = place()
-    settle_all()
-    gateway.sdk.payment_intents.capture(payment(order_id).intent_id)
-    cancel(order_id)
-    settle_next()
-    assert payment(order_id).status == "authorized"
-    assert payment(order_id).last_error == "The PaymentIntent is succeeded, and the payment should be voided."

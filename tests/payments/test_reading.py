@@ -6,8 +6,7 @@ from django.test import Client
 from outbox.testing import deliver, published
 from payments import services
 from payments.handlers import cache_consumer
-from payments.settlement import settle_next
-from tests.payments.steps import cancel, place, settle_all
+from tests.payments.steps import authorized, cancel, capture, payment, place, refund, settle_all, settle_next
 
 pytestmark = pytest.mark.django_db(databases=["default", "payments"], transaction=True)
 
@@ -52,6 +51,26 @@ def test_an_invalidation_lost_to_a_crash_is_repaired_from_the_event(staff, monke
         assert status(staff, order_id) == stale
         deliver(cache_consumer, published("payments")[-1])
         assert status(staff, order_id) == fresh
+
+
+@pytest.mark.parametrize("repaired", [False, True])
+def test_the_cache_follows_captures_and_refunds(staff, gateway, monkeypatch, repaired):
+    paid, expired = authorized(), authorized()
+    gateway.sdk.payment_intents.cancel(payment(expired).intent_id)
+    if repaired:
+        monkeypatch.setattr(services.cache, "invalidate_on_commit", lambda versions: None)
+    for command, order_id, before, after in [
+        (capture, paid, "authorized", "captured"),
+        (refund, paid, "captured", "refunded"),
+        (capture, expired, "authorized", "capture_failed"),
+    ]:
+        assert status(staff, order_id) == before
+        command(order_id)
+        settle_all()
+        if repaired:
+            assert status(staff, order_id) == before
+            deliver(cache_consumer, published("payments")[-1])
+        assert status(staff, order_id) == after
 
 
 def test_admin_shows_the_last_error_and_changes_nothing(admin_client, gateway):

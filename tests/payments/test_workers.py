@@ -6,13 +6,14 @@ import pytest
 from celery import current_app
 from django.db import connections, transaction
 
+from intents.worker import MARGIN, MAX_CALLS
 from outbox.testing import deliver
 from payments import tasks
 from payments.handlers import consumer
 from payments.models import Payment
 from payments.services import unattended_for
-from payments.settlement import settle_next
-from tests.payments.steps import committing, events, in_background, make_due, order_created, payment, place
+from stack.gateway.api import SLOW_SECONDS
+from tests.payments.steps import committing, events, in_background, make_due, order_created, payment, place, settle_next
 from tests.support.processes import spawn
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -49,6 +50,12 @@ def test_a_worker_killed_after_the_call_is_followed_by_one_that_charges_no_more(
     assert events(order_id) == ["PaymentRequested", "PaymentAuthorized"]
 
 
+def test_the_defaults_outwait_the_slow_card_and_replace_a_dead_worker_within_15_seconds(settings):
+    sweep = settings.CELERY_BEAT_SCHEDULE["sweep-payments"]["schedule"]
+    assert settings.STRIPE_TIMEOUT.total_seconds() > SLOW_SECONDS
+    assert (settings.STRIPE_TIMEOUT + MARGIN).total_seconds() + sweep < 15
+
+
 def test_slow_calls_hold_no_connection_and_delay_no_other_order(gateway, settings):
     more_than_the_pool = settings.DATABASES["payments"]["OPTIONS"]["pool"]["max_size"] + 2
     slow = [place() for _ in range(more_than_the_pool)]
@@ -67,8 +74,8 @@ def test_slow_calls_hold_no_connection_and_delay_no_other_order(gateway, setting
 
 
 def test_slow_calls_never_take_every_thread(gateway, settings, monkeypatch):
-    assert tasks.MAX_CALLS < settings.CELERY_WORKER_CONCURRENCY
-    monkeypatch.setattr(tasks, "_slots", threading.BoundedSemaphore(2))
+    assert MAX_CALLS < settings.CELERY_WORKER_CONCURRENCY
+    monkeypatch.setattr("intents.worker._slots", threading.BoundedSemaphore(2))
     gateway.fault("delay", operation="confirm")
     for _ in range(5):
         place()
@@ -110,7 +117,7 @@ def test_a_failed_redis_costs_a_batch_one_timeout_and_one_log_line(settings, cap
             deliver(consumer, *(order_created() for _ in range(50)))
             committing_at = time.monotonic()
         assert time.monotonic() - committing_at < 2
-    assert [record.name for record in caplog.records if record.levelname != "INFO"] == ["payments.wakeup"]
+    assert [record.name for record in caplog.records if record.levelname != "INFO"] == ["intents.wakeup"]
     assert Payment.objects.count() == 51
 
 
