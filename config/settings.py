@@ -136,6 +136,8 @@ CACHES = {
             "SERIALIZER": "django_redis.serializers.json.JSONSerializer",  # The default is pickle.
             "SOCKET_CONNECT_TIMEOUT": REDIS_TIMEOUT,
             "SOCKET_TIMEOUT": REDIS_TIMEOUT,
+            # Past redis-py's own limit of 100, a burst of readers would be taken for an outage.
+            "CONNECTION_POOL_KWARGS": {"max_connections": 1000},
         },
     },
 }
