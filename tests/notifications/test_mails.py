@@ -1,0 +1,156 @@
+import os
+import signal
+
+import pytest
+
+from contracts.orders import OrderCancelled, OrderConfirmed, OrderShipped
+from notifications import services, wording
+from notifications.models import Mail, Status
+from orders.models import CancelReason
+from tests.intents.steps import in_thread, until_blocked_or_done
+from tests.notifications.steps import announce, send_all, send_next
+from tests.support.mail import mails_about
+from tests.support.processes import spawn
+from tests.support.proxy import Proxy
+
+pytestmark = pytest.mark.django_db(databases=["default", "notifications"], transaction=True)
+
+DIE_AFTER_SENDING = """
+import os, signal, django
+django.setup()
+from notifications import smtp, tasks
+send = smtp.send
+smtp.send = lambda mail: (send(mail), os.kill(os.getpid(), signal.SIGKILL))
+tasks.send()
+"""
+
+
+def received(order_id):
+    return mails_about(os.environ["MAILPIT_URL"], order_id)
+
+
+def news(order_id):
+    return [mail["Subject"].removeprefix(f"Your order {order_id} ") for mail in received(order_id)]
+
+
+def test_each_piece_of_news_is_mailed_once():
+    order_id = announce()
+    announce(OrderConfirmed, order_id)
+    announce(OrderShipped, order_id, tracking_number="SBX-Ærø\r\n.\r\nBcc: other@example.com")
+    assert received(order_id) == []
+    send_all()
+
+    assert news(order_id) == ["is confirmed", "has shipped"]
+    confirmation, shipment = received(order_id)
+    assert "12.30 USD" in confirmation["Text"]
+    assert "SBX-Ærø\r\n.\r\nBcc: other@example.com" in shipment["Text"]
+    assert ([to["Address"] for to in shipment["To"]], shipment["Bcc"]) == (["customer@example.com"], [])
+
+
+def test_a_collection_and_a_cancellation_are_explained():
+    collected = announce(OrderShipped, tracking_number="")
+    cancelled = announce(OrderCancelled, reason="undeliverable")
+    unexplained = announce(OrderCancelled, reason="a reason added later")
+    send_all()
+    assert news(collected) + news(unexplained) == ["is ready for collection", "is cancelled"]
+    assert "does not deliver to that address" in received(cancelled)[0]["Text"]
+    assert wording.REASONS.keys() == set(CancelReason.values)
+
+
+def test_an_address_with_spaces_around_it_or_accents_in_its_domain_is_reached():
+    order_id = announce(customer_email=" o'neil+tea@bücher.example\n")
+    send_all()
+    assert [to["Address"] for to in received(order_id)[0]["To"]] == ["o'neil+tea@xn--bcher-kva.example"]
+
+
+def test_an_unusable_address_is_recorded_and_never_tried():
+    addresses = ["", "nobody", "a@example.com\r\nBcc: b@example.com", "a@example.com, b@example.com"]
+    addresses += ["zoë@example.com", "=?utf-8?q?a=0Ab?=@example.com"]
+    for address in addresses:
+        announce(customer_email=address)
+    assert [mail.status for mail in Mail.objects.all()] == ["unaddressed"] * len(addresses)
+    assert not send_next()
+
+
+@pytest.mark.parametrize("failure", ["cut", "silence"])
+def test_an_outage_delays_mails_and_keeps_their_order(settings, failure):
+    with Proxy(os.environ["EMAIL_URL"]) as proxy:
+        settings.EMAIL_PORT, settings.EMAIL_TIMEOUT = int(proxy.url.rpartition(":")[2]), 0.1
+        getattr(proxy, failure)()
+        order_id = announce()
+        announce(OrderCancelled, order_id, reason="customer_request")
+        for _ in range(3):
+            send_next()
+        assert [mail.failures for mail in Mail.objects.order_by("pk")] == [3, 0]
+
+        proxy.heal()
+        settings.EMAIL_TIMEOUT = 10
+        send_all()
+    assert news(order_id) == ["is confirmed", "is cancelled"]
+
+
+def test_a_mail_recorded_while_the_one_before_it_finishes_is_not_left_waiting():
+    order_id = announce()
+    with services.worker.fenced(services.worker.claim()) as first:
+        services.conclude(first, Status.SENT)
+        second = in_thread(lambda: announce(OrderShipped, order_id, tracking_number="SBX1"))
+        until_blocked_or_done(second, "notifications")
+    second.result()
+    send_all()
+    assert news(order_id) == ["has shipped"]
+
+
+@pytest.mark.parametrize(
+    ("command", "reply", "status"),
+    [
+        ("RCPT", "550 No such user", "refused"),
+        (".", "554 Rejected", "refused"),
+        ("RCPT", "450 Greylisted", "pending"),
+        (".", "451 Try later", "pending"),
+        ("RCPT", "530 Authentication required", "pending"),
+        ("MAIL", "553 Unknown sender", "pending"),
+    ],
+)
+def test_only_a_permanent_refusal_of_the_mail_itself_ends_its_retries(replies, command, reply, status):
+    replies[command] = reply
+    announce()
+    send_next()
+    mail = Mail.objects.get()
+    assert (mail.status, mail.due_at is None) == (status, status == "refused")
+    assert reply[4:] in mail.refusal + mail.last_error
+
+
+def test_a_server_that_takes_the_mail_and_never_says_goodbye_is_not_sent_it_again(replies, settings):
+    replies["QUIT"], settings.EMAIL_TIMEOUT = None, 1
+    announce()
+    send_next()
+    assert Mail.objects.get().status == "sent"
+
+
+def test_without_a_server_mail_waits_and_names_the_setting(settings):
+    settings.EMAIL_HOST = None
+    announce()
+    send_next()
+    assert Mail.objects.values_list("status", "last_error").get() == ("pending", "Set EMAIL_URL.")
+
+
+@pytest.mark.slow
+def test_a_worker_killed_after_the_send_costs_a_second_copy_with_the_same_message_id():
+    order_id = announce()
+    with spawn("-c", DIE_AFTER_SENDING) as process:
+        assert process.wait(60) == -signal.SIGKILL
+    assert (len(received(order_id)), Mail.objects.get().status) == (1, "pending")
+
+    send_all()
+    first, second = received(order_id)
+    assert first["MessageID"] == second["MessageID"] == f"{order_id}.confirmed@orderbox"
+    assert first["Text"] == second["Text"]
+    assert Mail.objects.get().status == "sent"
+
+
+def test_admin_shows_a_mail_as_text_and_changes_nothing(admin_client):
+    order_id = announce(customer_email="<b>nobody</b>")
+    page = f"/admin/notifications/mail/{Mail.objects.get().pk}/change/"
+    assert "No usable address" in admin_client.get(page).text
+    assert "&lt;b&gt;nobody" in admin_client.get("/admin/notifications/mail/", {"q": order_id}).text
+    assert admin_client.post(page).status_code == 403
