@@ -48,7 +48,8 @@ def _owners(steps: list[Step]) -> Iterator[Error]:
 
 def _topics(steps: list[Step]) -> Iterator[Error]:
     """Each database counts its own sequence numbers, so two senders on one topic would use the same ones."""
-    senders, are_commands = defaultdict(set), defaultdict(set)
+    senders: dict[str, set[str]] = defaultdict(set)
+    are_commands = defaultdict(set)
     for kind in _in_use(steps):
         are_commands[kind._meta.aggregate].add(issubclass(kind, Command))
         if issubclass(kind, Command):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from django.apps import apps
 
@@ -61,7 +61,7 @@ def origin(name: str, *, publishes: Iterable[type[BaseMessage]]) -> Callable[[F]
 
     def declare(function: F) -> F:
         step = registry[name] = Step(name=name, module=function.__module__, publishes=tuple(publishes))
-        return cast(F, running(step)(function))
+        return running(step)(function)
 
     return declare
 

@@ -8,7 +8,6 @@ from kafka.errors import KafkaError, RetriableError
 from outbox import broker
 from outbox.conf import options
 from outbox.consumers import Consumer
-from outbox.errors import Unavailable
 from outbox.inbox import batches, offsets
 from outbox.inbox.client import Client
 from outbox.inbox.messages import Record
@@ -30,6 +29,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         # The stored offset of each partition that the client has been moved to. No other partition is handled.
         self._positions: Positions = {}
         self._mirrored: Positions = {}
+        self._batch: list[Record] = []  # Kept through an outage, so that every pass fails until it is over.
         self._next_log_check = self._next_mirror = self._next_retry = 0.0
         self._pulse = pulse(consumer.name, consumer.using)
 
@@ -37,27 +37,40 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         """Handle the retries that are due, then one batch from Kafka."""
         try:
             busy = self._retry_due()
+            if self._batch or self._fetch(timeout_ms=0 if busy else POLL_MS):
+                self._handle_batch()
+                self._mirror()
+                self._pulse.beat()
+        except offsets.Fenced:
+            self._batch = []
+            self._positions.clear()
+
+    def _fetch(self, timeout_ms: int) -> bool:
+        """Fill the batch, and return whether this process is a member of its group."""
+        try:
             with broker.reachable():
                 kafka = self._kafka = self._kafka or self._connect()
                 if not kafka.join_group():
-                    return
-                records = self._poll(kafka, timeout_ms=0 if busy else POLL_MS)
-            if records:
-                batches.consume(self._consumer, records, self._positions)
-                self._pulse.events += len(records)
-            self._mirror(kafka)
-            self._pulse.beat()
-        except offsets.Fenced:
-            self._positions.clear()
+                    return False
+                self._batch = self._poll(kafka, timeout_ms)
+                return True
         except BaseException as error:
-            self._positions.clear()  # The client is now ahead of what was committed, and has to be moved back.
-            if isinstance(error, Unavailable) and _is_fatal(error.__cause__):
+            self._positions.clear()  # The client may be ahead of what was committed, and has to be moved back.
+            if _is_fatal(error.__cause__):
                 self.close()
             raise
 
+    def _handle_batch(self) -> None:
+        positions = dict(self._positions)  # The client's own thread empties it when the group has evicted us.
+        if records := [record for record in self._batch if (record.topic, record.partition) in positions]:
+            batches.consume(self._consumer, records, positions)
+            self._pulse.events += len(records)
+            self._positions.update({p: offset for p, offset in positions.items() if p in self._positions})
+        self._batch = []
+
     def close(self) -> None:
         """Mirror the final offsets and leave the group, so that the others take over at once."""
-        kafka, self._kafka = self._kafka, None
+        kafka, self._kafka, self._batch = self._kafka, None, []
         if kafka is None:
             return
         with suppress(KafkaError):
@@ -121,8 +134,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             self._next_log_check = time.monotonic() + LOG_CHECK_INTERVAL
         return [
             Record(record.topic, record.partition, record.offset, record.key, record.value, record.headers)
-            for partition, batch in polled.items()
-            if partition in self._positions
+            for batch in polled.values()
             for record in batch
         ]
 
@@ -136,13 +148,18 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         logs = kafka.logs(assigned)
         return {partition: offsets.reconcile(self._consumer, stored[partition], log) for partition, log in logs.items()}
 
-    def _mirror(self, kafka: Client) -> None:
+    def _mirror(self) -> None:
         """Copy the offsets to the group, for monitoring tools. Nothing depends on them, so nothing waits."""
-        if self._positions and self._positions != self._mirrored and time.monotonic() >= self._next_mirror:
+        if (
+            self._kafka
+            and self._positions
+            and self._positions != self._mirrored
+            and time.monotonic() >= self._next_mirror
+        ):
             self._mirrored = dict(self._positions)
             self._next_mirror = time.monotonic() + MIRROR_INTERVAL
             with suppress(KafkaError):
-                kafka.commit_async(_as_kafka(self._positions), callback=self._on_mirrored)
+                self._kafka.commit_async(_as_kafka(self._mirrored), callback=self._on_mirrored)
 
     def _on_mirrored(self, _: object, response: object) -> None:
         if isinstance(response, Exception):

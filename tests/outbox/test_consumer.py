@@ -157,6 +157,21 @@ def test_an_outage_in_a_handler_moves_nothing(consumer, feed):
     assert (effects(), stored_offset(), parked().count()) == ({}, 0, 0)
 
 
+def test_every_pass_fails_while_a_handler_reports_an_outage(reader):
+    plant("outage", "a", 1)
+    kafka.produce([record("a", 1)])
+    with pytest.raises(Unavailable):
+        read_until(reader, total)
+
+    for _ in range(3):
+        with pytest.raises(Unavailable):
+            reader.run_once()
+    tally.mend()
+    read_until(reader, total)
+
+    assert effects() == {"a": [1]}
+
+
 def test_two_batches_that_deadlock_both_get_through_with_no_attempt_counted(feed):
     left, right = tally.make_consumer("left"), tally.make_consumer("right")
     holding = set()
