@@ -12,7 +12,7 @@ def real_smtp(settings):
 
 @pytest.fixture
 def replies(settings):
-    """Points mail at a server that gives these replies, by command; "." is the message's end and None is silence."""
+    """Points mail at a server that gives these replies, by command; "." is the message's end."""
     script = {"DATA": "354 Go on"}
 
     class Conversation(StreamRequestHandler):
@@ -24,8 +24,7 @@ def replies(settings):
                     continue
                 command = line.decode().split()[0].upper()
                 in_message = command == "DATA"
-                if reply := script.get(command, "250 OK"):
-                    self.wfile.write(f"{reply}\r\n".encode())
+                self.wfile.write(f"{script.get(command, '250 OK')}\r\n".encode())
 
     with TCPServer(("127.0.0.1", 0), Conversation) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

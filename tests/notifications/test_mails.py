@@ -120,8 +120,8 @@ def test_only_a_permanent_refusal_of_the_mail_itself_ends_its_retries(replies, c
     assert reply[4:] in mail.refusal + mail.last_error
 
 
-def test_a_server_that_takes_the_mail_and_never_says_goodbye_is_not_sent_it_again(replies, settings):
-    replies["QUIT"], settings.EMAIL_TIMEOUT = None, 1
+def test_a_server_that_takes_the_mail_and_garbles_its_goodbye_is_not_sent_it_again(replies):
+    replies["QUIT"] = "x" * 10_000
     announce()
     send_next()
     assert Mail.objects.get().status == "sent"
