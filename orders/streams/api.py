@@ -39,7 +39,7 @@ class IgnoreAccept(DefaultContentNegotiation):
 
 
 class History(Orders):
-    content_negotiation_class = IgnoreAccept  # type: ignore[assignment]
+    content_negotiation_class = IgnoreAccept
 
     def get_queryset(self) -> QuerySet[Order]:
         return super().get_queryset().only(*history.COLUMNS)
