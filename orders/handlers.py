@@ -5,6 +5,7 @@ from contracts.payments import (
     PaymentAuthorized,
     PaymentCaptured,
     PaymentCaptureFailed,
+    PaymentEvent,
     PaymentFailed,
     PaymentRefunded,
     PaymentVoided,
@@ -71,5 +72,5 @@ def refund_cancelled_shipment(event: ShipmentCancelled) -> None:
 
 # Payments answers OrderCancelled with these same events. The cycle ends because an order is cancelled only once.
 @consumer.on(PaymentRefunded, PaymentVoided, publishes=[OrderCancelled], loops=True)
-def cancel_after_refund(event: PaymentRefunded | PaymentVoided) -> None:
+def cancel_after_refund(event: PaymentEvent) -> None:
     services.record_answer(event.order_id, Input.REFUNDED)
