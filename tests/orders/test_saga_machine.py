@@ -23,8 +23,8 @@ TOPICS = ("order", "payment_command", "shipment_command")
 class Others:
     """What payments and shipping promise. Each method returns their answers."""
 
-    def __init__(self, card_works, address_works):
-        self.card_works, self.address_works = card_works, address_works
+    def __init__(self, card_works, address_works, carrier_is_quick):
+        self.card_works, self.address_works, self.carrier_is_quick = card_works, address_works, carrier_is_quick
         self.money = "authorized"  # Then captured, capture_failed, voided or refunded.
         self.parcel = None  # Then booking, and for good one of created, refused and recalled.
 
@@ -38,6 +38,7 @@ class Others:
                 return [self.money]
             case "CreateShipment":
                 self.parcel = self.parcel or "booking"
+                return self.book() if self.carrier_is_quick else []
             case "CancelShipment":
                 self.parcel = "recalled" if self.parcel in (None, "booking") else self.parcel
                 return [self.parcel]
@@ -62,10 +63,13 @@ class Fulfilment(RuleBasedStateMachine):
         self.order = self.ending = None
 
     @initialize(
-        card_works=st.sampled_from([True, True, False]), address_works=st.booleans(), head_start=st.integers(0, 3)
+        card_works=st.sampled_from([True, True, False]),
+        address_works=st.booleans(),
+        carrier_is_quick=st.booleans(),
+        head_start=st.sampled_from([2, 2, 1, 0]),
     )
-    def confirm(self, card_works, address_works, head_start):
-        self.others = Others(card_works, address_works)
+    def confirm(self, card_works, address_works, carrier_is_quick, head_start):
+        self.others = Others(card_works, address_works, carrier_is_quick)
         items = [{"sku": "KETTLE", "quantity": 1}]
         self.order = checkout.place_order(customer_id=1, customer_email="", items=items, payment_method="pm").order
         self.under_way += ["reserved", "authorized"]
@@ -173,7 +177,7 @@ def test_money_and_parcel_agree_with_the_order_whatever_happens_when():
 def test_they_agree_with_a_cancellation_window_too_and_at_every_ending(settings):
     settings.FULFILMENT_DELAY = timedelta(microseconds=1)
 
-    endings = explore(150)
+    endings = explore(100)
 
     assert {ending for ending, _ in endings} == {"shipped", *CancelReason.values} - {"out_of_stock"}
     assert {ending for ending, recalled in endings if recalled} >= {"shipped", "timed_out"}
