@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
@@ -42,8 +43,10 @@ def as_listener(client):
 
 def events(response):
     """The id and the status of each event of a stream, as they arrive."""
-    fields = {}
+    assert response.status_code == 200
+    fields, deadline = {}, time.monotonic() + 30
     for line in response.iter_lines():
+        assert time.monotonic() < deadline, "the stream sends only comments"
         name, _, value = line.partition(": ")
         fields[name] = value
         if not line and "data" in fields:
