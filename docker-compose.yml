@@ -3,6 +3,12 @@
 #   deploy/make-env
 #   docker compose up --build --wait
 #   docker compose run --rm sample-order
+#
+# With Debezium as the relay:
+#
+#   export OUTBOX_RELAY=debezium COMPOSE_PROFILES=debezium
+#   docker compose up --build --wait
+#   docker compose run --rm connectors
 name: orderbox
 
 x-environment: &environment
@@ -17,6 +23,8 @@ x-environment: &environment
   REDIS_URL: redis://:${REDIS_PASSWORD}@redis/0
   KAFKA_BOOTSTRAP_SERVERS: kafka:9092
   SCHEMA_REGISTRY_URL: http://registry:8081
+  OUTBOX_RELAY: ${OUTBOX_RELAY:-polling}
+  CONNECT_URL: http://connect:8083
   STRIPE_API_BASE: http://gateway:8000
   STRIPE_API_KEY: ${GATEWAY_KEY}
   EMAIL_URL: smtp://mail:1025
@@ -60,10 +68,11 @@ x-http-probe: &http-probe
 services:
   postgres:
     image: postgres:17
-    command: [postgres, -c, max_connections=400, -c, wal_level=logical]
+    command: [postgres, -c, max_connections=400, -c, wal_level=logical, -c, max_slot_wal_keep_size=1GB]
     restart: unless-stopped
     environment:
       POSTGRES_USER: orderbox
+      DEBEZIUM_PASSWORD: ${DEBEZIUM_PASSWORD:?run deploy/make-env}
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run deploy/make-env}
     volumes:
       - postgres:/var/lib/postgresql/data
@@ -227,6 +236,34 @@ services:
     <<: *application
     command: python manage.py run_consumer inventory-cache
     healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-inventory-cache] }
+
+  connect:
+    image: quay.io/debezium/connect:3.7
+    profiles: [debezium]
+    restart: unless-stopped
+    environment:
+      BOOTSTRAP_SERVERS: kafka:9092
+      GROUP_ID: connect
+      CONFIG_STORAGE_TOPIC: connect-config
+      OFFSET_STORAGE_TOPIC: connect-offset
+      STATUS_STORAGE_TOPIC: connect-status
+      OFFSET_FLUSH_INTERVAL_MS: 1000
+      CONNECT_SCHEDULED_REBALANCE_MAX_DELAY_MS: 0
+      CONNECT_CONFIG_PROVIDERS: env
+      CONNECT_CONFIG_PROVIDERS_ENV_CLASS: org.apache.kafka.common.config.provider.EnvVarConfigProvider
+      CONNECT_CONFIG_PROVIDERS_ENV_PARAM_ALLOWLIST_PATTERN: DEBEZIUM_PASSWORD
+      DEBEZIUM_PASSWORD: ${DEBEZIUM_PASSWORD:?run deploy/make-env}
+    depends_on:
+      kafka: { condition: service_healthy }
+    healthcheck:
+      <<: *probe
+      test: [CMD, curl, --fail, --silent, "http://connect:8083/health"]
+
+  connectors:
+    build: .
+    profiles: [setup]
+    command: python manage.py debezium apply
+    environment: *environment
 
   sample-order:
     build: .

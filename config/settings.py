@@ -149,6 +149,19 @@ OUTBOX: dict[str, Any] = {
     "CLIENT_OPTIONS": {},
     "AVRO_PACKAGE": "contracts",
     "SCHEMA_REGISTRY_URL": env.str("SCHEMA_REGISTRY_URL", ""),
+    "RELAY": env.str("OUTBOX_RELAY", "polling"),
+    "DEBEZIUM": {
+        "CONNECT_URL": env.str("CONNECT_URL", ""),
+        "DELETE_AT_ONCE": env.bool("OUTBOX_DELETE_AT_ONCE", False),
+        "CAPTURES": [
+            {
+                "DATABASE": "inventory",
+                "TABLE": "inventory_product",
+                "AGGREGATE_TYPE": "product_row",
+                "EVENT_TYPE": "ProductRowChanged",
+            }
+        ],
+    },
 }
 OUTBOX |= {key: env.str(f"OUTBOX_{key}") for key in ("MAX_ATTEMPTS", "FIRST_RETRY_DELAY") if f"OUTBOX_{key}" in env}
 if api_version := env.str("KAFKA_API_VERSION", ""):

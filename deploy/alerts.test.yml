@@ -225,3 +225,26 @@ tests:
             exp_annotations:
               summary: Customers have paid for orders that neither ship nor get refunded.
               runbook_url: docs/runbook.md#a-compensation-goes-unanswered
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_debezium_healthy{instance="a", database="orders"}', values: 1x10 0x20 }
+      - { series: 'orderbox_debezium_healthy{instance="a", database="payments"}', values: 1x30 }
+      - { series: 'orderbox_debezium_retained_wal_bytes{instance="a", database="orders"}', values: 0+50000000x30 }
+    alert_rule_test:
+      - { alertname: OrderboxDebeziumFailing, eval_time: 12m }
+      - { alertname: OrderboxSlotRetainsWal, eval_time: 12m }
+      - alertname: OrderboxDebeziumFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, database: orders }
+            exp_annotations:
+              summary: The connector or replication slot of orders is failing.
+              runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up
+      - alertname: OrderboxSlotRetainsWal
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, database: orders }
+            exp_annotations:
+              summary: The replication slot of orders keeps over 512 MiB of WAL.
+              runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up

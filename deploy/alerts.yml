@@ -130,3 +130,19 @@ groups:
         annotations:
           summary: "Customers have paid for orders that neither ship nor get refunded."
           runbook_url: docs/runbook.md#a-compensation-goes-unanswered
+
+      - alert: OrderboxDebeziumFailing
+        expr: min by (database) (orderbox_debezium_healthy) == 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "The connector or replication slot of {{ $labels.database }} is failing."
+          runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up
+
+      - alert: OrderboxSlotRetainsWal
+        expr: max by (database) (orderbox_debezium_retained_wal_bytes) > 512 * 1024 * 1024
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: "The replication slot of {{ $labels.database }} keeps over 512 MiB of WAL."
+          runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up

@@ -4,3 +4,7 @@ CREATE DATABASE payments;
 CREATE DATABASE inventory;
 CREATE DATABASE shipping;
 CREATE DATABASE notifications;
+
+-- Debezium may replicate, and read only what `manage.py debezium apply` grants.
+\getenv password DEBEZIUM_PASSWORD
+CREATE ROLE debezium LOGIN REPLICATION PASSWORD :'password';

@@ -10,6 +10,7 @@ from orders.models import STUCK, Clock, Order
 from outbox import broker, consumers, status
 from outbox.conf import databases
 from outbox.consumers import Consumer
+from outbox.debezium import health
 from outbox.inbox import lag
 from outbox.inbox.client import Log, Partition
 from outbox.probes import Probe
@@ -51,7 +52,12 @@ class Overview:
         self.deadlines = Probe(_why_deadlines_stand_still)
         self.stuck_orders = Probe(Order.objects.filter(STUCK)[: status.MAX_COUNT].count)
         self.outboxes = {alias: Probe(_outbox, alias) for alias in databases()}
+        self.debezium = [Probe(health.check, alias) for alias in databases()]
         self.readers = [Reader(c, Probe(status.of_consumer, c), Probe(_lag, c, self.kafka)) for c in reading]
+
+    @property
+    def connectors(self) -> list[health.Health]:
+        return [probe.value for probe in self.debezium if probe.value]
 
     @property
     def dead_letters(self) -> int:

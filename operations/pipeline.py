@@ -6,6 +6,8 @@ from datetime import timedelta
 from django.utils import timezone
 
 from outbox import consumers
+from outbox.conf import options
+from outbox.debezium import health
 from outbox.errors import is_outage
 from outbox.inbox import lag
 from outbox.models import OutboxEvent, ParkedMessage
@@ -33,6 +35,9 @@ def _stalled_work() -> str | None:
     for service in ANSWERING:
         if oldest_sendable_age(service) > TOLERANCE:
             return f"the outbox of {service} is not being relayed"
+        # With nothing left in the table, there is no backlog to tell by.
+        if options().debezium.delete_at_once and (report := health.check(service)) and report.problem:
+            return f"Debezium is not relaying the outbox of {service}"
         if OutboxEvent.objects.using(service).filter(status=OutboxEvent.Status.REFUSED).exclude(retry_at=None).exists():
             return f"Kafka is refusing events of {service}"
         overdue = ParkedMessage.objects.using(service).filter(

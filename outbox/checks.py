@@ -37,6 +37,12 @@ def _settings() -> Iterator[Error]:
             hint="Make OUTBOX['FROZEN_TIMEOUT'] more than twice OUTBOX['SEND_TIMEOUT'].",
             id="outbox.E003",
         )
+    if chosen.debezium.delete_at_once and chosen.relay != "debezium":
+        yield Error(
+            "Events would be deleted before a polling relay could see them.",
+            hint="Set OUTBOX['RELAY'] to 'debezium', or turn OUTBOX['DEBEZIUM']['DELETE_AT_ONCE'] off.",
+            id="outbox.E006",
+        )
     if chosen.keep_processed <= chosen.keep_sent:
         yield Error(
             "An event could be republished after its consumers have forgotten handling it.",

@@ -12,6 +12,27 @@ from django.db import connections, router
 from django.dispatch import receiver
 
 
+class Capture(msgspec.Struct, frozen=True, rename="upper", forbid_unknown_fields=True):
+    """A further table whose row changes Debezium sends, as JSON messages with the fields `before` and `after`."""
+
+    table: str
+    aggregate_type: str
+    event_type: str
+    database: str = "default"
+
+
+class Debezium(msgspec.Struct, frozen=True, rename="upper", forbid_unknown_fields=True):
+    connect_url: str = ""
+    user: str = "debezium"
+    password: str = "${env:DEBEZIUM_PASSWORD}"  # Resolved by Connect, which would show a real one to any caller.
+    # Where Connect reaches PostgreSQL, if not as Django does. Replication does not pass through a pooler.
+    database_host: str = ""
+    database_port: int = 0
+    captures: tuple[Capture, ...] = ()
+    overrides: dict[str, str] = {}
+    delete_at_once: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Each field is a key of the `OUTBOX` setting, in lower case. A bare number of time is in seconds."""
@@ -30,6 +51,8 @@ class Options:
         "BACKWARD", "BACKWARD_TRANSITIVE", "FORWARD", "FORWARD_TRANSITIVE", "FULL", "FULL_TRANSITIVE"
     ] = "FULL_TRANSITIVE"
 
+    relay: Literal["polling", "debezium"] = "polling"
+    debezium: Debezium = field(default_factory=Debezium, repr=False)
     relay_batch_size: int = 1000
     poll_interval: float = 1.0
     send_timeout: float = 5.0

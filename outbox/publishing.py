@@ -75,6 +75,8 @@ def publish(event: BaseMessage, *, using: str = "default") -> Published:
         row["traceparent"] = tracing.traceparent()
         sql.execute(_INSERT, row)
         (sequence,) = sql.fetchone()
+        if options().relay == "debezium" and options().debezium.delete_at_once:
+            sql.execute("DELETE FROM outbox_event WHERE id = %s", [event_id])  # The insert is in the WAL regardless.
     wakeups.send_on_commit(using)
     return Published(event_id, sequence)
 

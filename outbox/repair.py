@@ -7,7 +7,8 @@ from django.db.models import F, Model, QuerySet
 from django.utils import timezone
 
 from outbox import wakeups
-from outbox.conf import databases
+from outbox.conf import databases, options
+from outbox.debezium.queries import reinsert
 from outbox.inbox.ledger import Ledger
 from outbox.inbox.messages import Message
 from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent, Progress
@@ -80,7 +81,10 @@ def republish(events: QuerySet[OutboxEvent]) -> int:
     """Send events to Kafka again. A consumer that already has one drops it."""
     sent, count, last = events.filter(status=Status.PROCESSED).order_by("position"), 0, 0
     while positions := list(sent.filter(position__gt=last).values_list("position", flat=True)[: BATCH_SIZE * 10]):
-        count += sent.filter(position__in=positions).update(status=Status.PENDING)
+        with watched_transaction(events.db):
+            count += sent.filter(position__in=positions).update(status=Status.PENDING)
+            if options().relay == "debezium":
+                reinsert(events.db, positions)
         wakeups.send_on_commit(events.db)
         last = positions[-1]
     return count

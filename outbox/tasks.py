@@ -8,8 +8,10 @@ from functools import cache
 from celery import shared_task
 
 from outbox import retention
+from outbox.debezium.witness import Witness
 from outbox.errors import is_outage
 from outbox.relay.core import Relay
+from outbox.relay.modes import relay_for
 from outbox.workers import OutageLog
 
 TICK_BUDGET = 5.0  # Seconds. The next tick carries on with a longer backlog.
@@ -35,9 +37,9 @@ def relay(using: str = "default") -> None:
 
 
 @cache
-def _driver(using: str, pid: int) -> "tuple[Relay, OutageLog, threading.Lock]":
+def _driver(using: str, pid: int) -> "tuple[Relay | Witness, OutageLog, threading.Lock]":
     """One for each process, because a producer that is inherited through a fork hangs."""
-    return Relay(using), OutageLog(f"The beat relay of {using}"), threading.Lock()
+    return relay_for(using), OutageLog(f"The beat relay of {using}"), threading.Lock()
 
 
 @shared_task

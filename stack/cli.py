@@ -26,6 +26,7 @@ Sample order {order.id} is {order.status} ({order.total} {order.currency}).
   Admin     {url}/admin/  (user {admin}; ADMIN_PASSWORD is in the env file)
   Mail      {mail}
   Kafka     {kafka}  ({broker})
+  Relay     {relay}
   Env file  {env_file}
 
 Place an order of your own:
@@ -44,7 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     up = command("up", help="install and start everything, and follow a sample order")
     up.add_argument("--broker", choices=["kafka", "memory"], help="default: kafka, if it can be installed")
-    up.add_argument("--relay", choices=["polling"], default="polling")
+    up.add_argument("--relay", choices=["polling", "debezium"], help="default: as before, and at first polling")
     command("down", help="stop everything")
     command("reset", help="stop everything and delete this stack's data")
     command("status", help="list the processes").add_argument("--json", action="store_true")
@@ -62,8 +63,8 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def up(stack: Stack, broker: str | None) -> None:
-    order = stack.up(broker)
+def up(stack: Stack, broker: str | None, relay: str | None) -> None:
+    order = stack.up(broker, relay)
     env = stack.env
     print(
         SUMMARY.format(
@@ -74,6 +75,7 @@ def up(stack: Stack, broker: str | None) -> None:
             mail=env["MAILPIT_URL"],
             kafka=env["KAFKA_BOOTSTRAP_SERVERS"],
             broker="the in-memory broker, which forgets on restart" if "KAFKA_API_VERSION" in env else "Apache Kafka",
+            relay=env["OUTBOX_RELAY"],
             env_file=shlex.quote(str(stack.home.env_file)),
             program=PROGRAM,
         ),
@@ -129,7 +131,7 @@ def run(argv: Sequence[str]) -> int:
     stack = Stack()
     match options.command:
         case "up":
-            up(stack, options.broker)
+            up(stack, options.broker, options.relay)
         case "down":
             with step("Stopping everything"):
                 stack.down()

@@ -18,6 +18,7 @@ class State:
     """The choices that a stack keeps until it is reset."""
 
     broker: str | None = None
+    relay: str = "polling"
     ports: dict[str, int] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
 

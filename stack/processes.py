@@ -10,7 +10,7 @@ from stack.environment import SOURCE_ROOT
 from stack.home import Home, State
 from stack.launch import Command
 from stack.ports import HOST
-from stack.servers import kafka, mail, postgres, redis
+from stack.servers import connect, kafka, mail, postgres, redis
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,9 @@ SERVERS = (
     ),
 )
 
+# Only in a stack whose relay is Debezium.
+CONNECT = Process("connect", connect.prepare, answers("connect", "/health"), ports=("connect",))
+
 WEB_LOGS = str(SOURCE_ROOT / "config" / "granian-logs.json").replace("{", "{{").replace("}", "}}")
 WEB_OPTIONS = (
     "--interface=asginl",
@@ -86,4 +89,4 @@ APPLICATION = (
     *(Process(f"consumer-{name}", python("config", "run_consumer", name)) for name in CONSUMERS),
 )
 
-PROCESSES = {process.name: process for process in (*SERVERS, *APPLICATION)}
+PROCESSES = {process.name: process for process in (*SERVERS, CONNECT, *APPLICATION)}

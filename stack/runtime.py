@@ -14,9 +14,9 @@ from stack import environment, ports, sample, supervision
 from stack.errors import StackError, with_log
 from stack.files import locked, readable_by_all
 from stack.home import Home, State
-from stack.processes import APPLICATION, PROCESSES, SERVERS
+from stack.processes import APPLICATION, CONNECT, PROCESSES, SERVERS
 from stack.progress import step
-from stack.servers import kafka, postgres
+from stack.servers import connect, kafka, postgres
 from stack.supervision import Status, Supervisor
 
 START_SECONDS = 120
@@ -52,13 +52,17 @@ class Stack:
     def status(self) -> dict[str, Status]:
         return self._supervisor.status()
 
-    def up(self, broker: str | None = None) -> sample.Order:
-        """Starts whatever is not running, and returns a sample order that has been through all of it."""
+    def up(self, broker: str | None = None, relay: str | None = None) -> sample.Order:
+        """Starts whatever is not running, and returns a sample order that has been through all of it.
+
+        The stack keeps its relay until another is named.
+        """
         self.up_servers(broker)
         with locked(self.home.path):
             with step("Migrating"):
                 self._run_logged("migrate", "config", "migrate_all")
                 self._run_logged("seed", "stack.seed")
+            self.use_relay(relay or self.home.load().relay)
             with step("Starting web, relay, beat, worker and the consumers"):
                 self.start(*(process.name for process in APPLICATION))
             with step("Following a sample order"):
@@ -72,7 +76,8 @@ class Stack:
             self.home.create()
             state = self._configure(broker)
             for process in PROCESSES.values():
-                process.prepare(self.home, state).save(self.home, process.name)
+                if process is not CONNECT:
+                    process.prepare(self.home, state).save(self.home, process.name)
             names = [process.name for process in SERVERS]
             with step(f"Starting {', '.join(names)}"):
                 if not self._supervisor.is_running():
@@ -80,9 +85,39 @@ class Stack:
                 self.start(*names)
                 postgres.create_databases(state)
 
+    def use_relay(self, relay: str) -> None:
+        """Switches without a pause in publishing: the new relay starts before the old one stops."""
+        state = self.home.load()
+        previous, state.relay = state.relay, relay
+        if relay == previous == "polling":
+            return
+        if state.broker == "memory":
+            raise StackError("Debezium needs Apache Kafka, and this stack has the in-memory broker.")
+        CONNECT.prepare(self.home, state).save(self.home, CONNECT.name)
+        with step("Starting Kafka Connect"):
+            connect.create_user(state)
+            self.start(CONNECT.name)
+        if relay == "debezium":
+            with step("Starting Debezium's connectors"):
+                self._run_logged("debezium", "config", "debezium", "apply")
+        if relay != previous:
+            with step(f"Switching the relay to {relay}"):
+                self.home.write_env(self.env | environment.generate(state))
+                # The consumers are the same under either relay.
+                running = [name for name in ("relay", "worker", "web") if self.status()[name]["state"] == "running"]
+                for name in running:
+                    self.stop(name)
+                    self.start(name)
+                if relay == "polling":
+                    self._run_logged("debezium", "config", "debezium", "remove")
+                    self.stop(CONNECT.name)
+                self.home.save(state)
+
     def start(self, *names: str) -> None:
         """Returns once each of them that has a port answers on it."""
         self._require(names)
+        if CONNECT.name in names and not (self.home.run / f"{CONNECT.name}.json").exists():
+            raise StackError("This stack has no Kafka Connect yet. Add it with `up --relay debezium`.")
         self._supervisor.start(names)
         state, watch = self.home.load(), CrashWatch(self, names)
         deadline = time.monotonic() + START_SECONDS
@@ -143,7 +178,7 @@ class Stack:
             # A supervisor that does not answer is ended below, with its processes.
             with suppress(StackError):
                 # The application goes first, while it can still commit its work and its offsets.
-                self._supervisor.stop(process.name for process in APPLICATION)
+                self._supervisor.stop(process.name for process in (*APPLICATION, CONNECT))
                 self._supervisor.stop(process.name for process in SERVERS)
         self._supervisor.shut_down()
 

@@ -11,6 +11,7 @@ from operations.metrics.catalogue import Reading
 from orders.models import STUCK, CancelReason, Order, Status
 from outbox import consumers, status
 from outbox.consumers import Consumer
+from outbox.debezium import health
 from outbox.models import Heartbeat
 from payments.models import Payment
 from payments.services import unattended_for
@@ -26,7 +27,7 @@ _RECENT_OUTCOMES = """
 def of_database(alias: str) -> list[Reading]:
     with transaction.atomic(using=alias), connections[alias].cursor() as sql:
         sql.execute("SET LOCAL statement_timeout = '3s'")  # Or scrapes would pile up behind a locked table.
-        readings = [*_outbox(alias), *_totals(alias)]
+        readings = [*_outbox(alias), *_totals(alias), *_debezium(alias)]
         for consumer in consumers_of(alias):
             readings += _consumer(consumer)
         if alias in _BUSINESS:
@@ -44,6 +45,14 @@ def _outbox(alias: str) -> Iterator[Reading]:
     yield Reading("outbox_oldest_pending_seconds", outbox.oldest_pending.total_seconds(), labels)
     yield Reading("outbox_refused_events", outbox.refused, labels)
     yield Reading("relay_progress_age_seconds", _age(outbox.relay_seen_at), labels)
+
+
+def _debezium(alias: str) -> Iterator[Reading]:
+    if report := health.check(alias):
+        labels = {"database": alias}
+        yield Reading("debezium_healthy", not report.problem, labels)
+        yield Reading("debezium_connector_state", 1, labels | {"state": report.connector_state.lower()})
+        yield Reading("debezium_retained_wal_bytes", report.retained_bytes, labels)
 
 
 def _consumer(consumer: Consumer) -> Iterator[Reading]:

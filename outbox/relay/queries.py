@@ -14,7 +14,7 @@ from outbox.publishing import SHARDS
 # A quarter, so that a backlog keeps several relays busy while each still has many aggregates to send side by side.
 SHARDS_PER_PASS = SHARDS // 4
 TOPIC_RETRY_INTERVAL = timedelta(seconds=10)
-_LOCK_SPACE = int.from_bytes(b"obox")
+LOCK_SPACE = int.from_bytes(b"obox")
 
 # The type of the placeholder that keeps a discarded event's number in use. No consumer has a handler for it.
 DISCARDED = "outbox.Discarded"
@@ -35,11 +35,16 @@ _HEADS = f"""
     generate_series(0, {SHARDS - 1}) number, LATERAL (SELECT position, created_at FROM {_LINE} LIMIT 1) head
 """
 
+PENDING_SAMPLE = f"""
+    SELECT event.* FROM generate_series(0, {SHARDS - 1}) number,
+    LATERAL (SELECT position, aggregate_type, created_at FROM {_LINE} LIMIT 20) event
+"""
+
 # Relays claim whole shards of aggregates. If they claimed rows, two could hold events of one aggregate and swap them.
 # MATERIALIZED keeps the lock out of the sort, which would otherwise take it on every shard.
 _CLAIM = f"""
     WITH busy AS MATERIALIZED (SELECT number FROM {_HEADS} ORDER BY head.position)
-    SELECT number FROM busy WHERE pg_try_advisory_xact_lock({_LOCK_SPACE}, number) LIMIT {SHARDS_PER_PASS}
+    SELECT number FROM busy WHERE pg_try_advisory_xact_lock({LOCK_SPACE}, number) LIMIT {SHARDS_PER_PASS}
 """
 
 _READ = f"""

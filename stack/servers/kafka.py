@@ -17,12 +17,8 @@ from stack.ports import HOST
 from stack.progress import console
 
 VERSION = "4.4.0"
-ARTIFACTS = (
-    f"org.apache.kafka:kafka_2.13:{VERSION}",
-    f"org.apache.kafka:kafka-tools:{VERSION}",
-    "org.apache.logging.log4j:log4j-core:2.25.5",
-    "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5",
-)
+LOGGING_ARTIFACTS = ("org.apache.logging.log4j:log4j-core:2.25.5", "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5")
+ARTIFACTS = (f"org.apache.kafka:kafka_2.13:{VERSION}", f"org.apache.kafka:kafka-tools:{VERSION}", *LOGGING_ARTIFACTS)
 # Sized for a laptop, and for starting quickly more than for peak speed.
 JVM_OPTIONS = ("-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true")
 SETTINGS = {

@@ -19,6 +19,8 @@ SETTINGS = {
     "unix_socket_directories": "",  # A socket's path is limited to about 100 bytes, and a home's is not.
     "max_connections": "400",
     "wal_level": "logical",
+    "max_replication_slots": "20",
+    "max_wal_senders": "20",
     "log_checkpoints": "off",
 }
 
@@ -82,6 +84,9 @@ def initialise(programs: Path, cluster: Path, password: str, log: Path) -> None:
     password_file.unlink()
     if result.returncode:
         raise StackError(with_log("postgres could not create its data directory", log))
+    with (draft / "postgresql.conf").open("a") as defaults:  # Unlike the command line, this yields to ALTER SYSTEM.
+        # Past this a stopped Debezium loses its slot, rather than the server its disk.
+        defaults.write("max_slot_wal_keep_size = 1GB\n")
     draft.rename(cluster)
 
 

@@ -112,7 +112,7 @@ def test_compose_describes_the_same_system():
     compose = yaml.safe_load((environment.SOURCE_ROOT / "docker-compose.yml").read_text())
     created = (environment.SOURCE_ROOT / "deploy" / "databases.sql").read_text()
 
-    assert compose["services"].keys() - {"migrate", "sample-order"} == PROCESSES.keys()
+    assert compose["services"].keys() - {"migrate", "connectors", "sample-order"} == PROCESSES.keys()
     assert compose["services"]["kafka"]["image"] == f"apache/kafka:{kafka.VERSION}"
     for variable, name in environment.DATABASES.items():
         assert compose["x-environment"][variable].endswith(f"/{name}")

@@ -36,3 +36,9 @@ def produce(records):
         futures = [producer.send(r.topic, r.value, r.key, r.headers, r.partition) for r in records]
         for future in futures:
             future.get(timeout=30)
+
+
+def size(topic, servers):
+    with closing(KafkaConsumer(bootstrap_servers=servers)) as kafka:
+        partitions = [TopicPartition(topic, number) for number in kafka.partitions_for_topic(topic) or ()]
+        return sum(kafka.end_offsets(partitions).values()) if partitions else 0

@@ -7,13 +7,13 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from outbox.conf import databases, options
 from outbox.errors import is_outage
-from outbox.relay.core import Relay
+from outbox.relay.modes import relay_for
 from outbox.wakeups import Listener
 from outbox.workers import repeat, stop_on_signal
 
 
 class Command(BaseCommand):
-    help = "Publish committed events to Kafka."
+    help = "Publish committed events to Kafka or, under Debezium, mark those that have arrived."
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--once", action="store_true", help="Stop when nothing is left to send.")
@@ -32,7 +32,7 @@ class Command(BaseCommand):
 
 
 def _drain(using: str) -> int:
-    with closing(Relay(using)) as relay:
+    with closing(relay_for(using)) as relay:
         try:
             return sum(iter(relay.run_once, 0))
         except Exception as error:
@@ -42,7 +42,7 @@ def _drain(using: str) -> int:
 
 
 def _serve(using: str, stop: threading.Event) -> None:
-    with closing(Relay(using)) as relay, closing(Listener(using)) as wakeups:
+    with closing(relay_for(using)) as relay, closing(Listener(using)) as wakeups:
 
         def step() -> None:
             if not relay.run_once():

@@ -1,0 +1,1 @@
+"""Debezium as the relay: setting it up, watching it, and learning what it has sent."""

@@ -1,0 +1,57 @@
+"""The part of Kafka Connect's REST API that we use."""
+
+import time
+from typing import Any
+
+import urllib3
+
+from outbox.conf import options
+from outbox.errors import Unavailable
+
+SETTLE_SECONDS = 90
+
+
+class Rejected(Exception):
+    """Connect has understood the request and said no."""
+
+
+def call(method: str, path: str, body: Any = None, *, timeout: float = 30) -> Any:
+    """Return the answer's JSON, or None if there is none or no such connector."""
+    url = urllib3.util.parse_url(options().debezium.connect_url)
+    headers = urllib3.make_headers(basic_auth=url.auth)
+    address = url._replace(auth=None).url.rstrip("/")  # Errors quote it, so it must not hold the password.
+    try:
+        response = urllib3.request(method, address + path, json=body, headers=headers, timeout=timeout, retries=False)
+    except urllib3.exceptions.HTTPError as error:
+        raise Unavailable(f"Kafka Connect does not answer: {error}") from error
+    if response.status == 404:
+        return None
+    if response.status >= 400:
+        passing = response.status == 409 or response.status >= 500  # 409 means that it is rebalancing.
+        raise (Unavailable if passing else Rejected)(f"Kafka Connect answered {response.status}: {response.data!r}")
+    return response.json() if response.data else None
+
+
+def state(connector: str, *, timeout: float = 30) -> tuple[str, str]:
+    """The worst state of the connector and its task, and the cause of a failure. MISSING if there is no connector."""
+    status = call("GET", f"/connectors/{connector}/status", timeout=timeout)
+    if status is None:
+        return "MISSING", ""
+    for part in [status["connector"], *(status["tasks"] or [{"state": "STARTING"}])]:
+        if part["state"] != "RUNNING":
+            lines = part.get("trace", "").splitlines()
+            causes = lines[:1] + [line for line in lines if line.startswith("Caused by")]
+            return part["state"], causes[-1] if causes else ""
+    return "RUNNING", ""
+
+
+def insist(method: str, path: str, body: Any = None) -> Any:
+    """Like `call`, but waits for a cluster that is starting or rebalancing."""
+    deadline = time.monotonic() + SETTLE_SECONDS
+    while True:
+        try:
+            return call(method, path, body)
+        except Unavailable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)

@@ -1,0 +1,105 @@
+"""The configuration under which Debezium sends exactly the messages that the polling relay would."""
+
+import re
+from collections.abc import Mapping
+
+from django.db import connections
+
+from outbox import broker
+from outbox.conf import Capture, options
+from outbox.models import OutboxEvent
+
+TABLE = OutboxEvent._meta.db_table
+HEARTBEAT_MS = 2000
+_SMT = "org.apache.kafka.connect.transforms"
+_STRINGS = "org.apache.kafka.connect.storage.StringConverter"
+
+
+def name(using: str) -> str:
+    """Of the connector, its slot and its publication. Slots are named for the whole server, hence the database."""
+    return "outbox_" + re.sub(r"[^a-z0-9_]", "_", connections[using].settings_dict["NAME"].lower())[:56]
+
+
+def captures(using: str) -> list[Capture]:
+    return [capture for capture in options().debezium.captures if capture.database == using]
+
+
+def configuration(using: str, schema: str = "public") -> dict[str, str]:
+    chosen, database = options().debezium, connections[using].settings_dict
+    tables = [TABLE, *(capture.table for capture in captures(using))]
+    settings = {
+        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+        "database.hostname": chosen.database_host or database["HOST"] or "localhost",
+        "database.port": chosen.database_port or database["PORT"] or 5432,
+        "database.dbname": database["NAME"],
+        "database.user": chosen.user,
+        "database.password": chosen.password,
+        "plugin.name": "pgoutput",
+        "slot.name": name(using),
+        "publication.name": name(using),
+        "publication.autocreate.mode": "disabled",  # Its user owns no table, and should not.
+        "topic.prefix": name(using),
+        "table.include.list": ",".join(re.escape(f"{schema}.{table}") for table in tables),
+        # A new slot starts with a snapshot. The default one would send the whole history again, in no order.
+        "snapshot.mode": "initial",
+        "snapshot.include.collection.list": f"(.*\\.)?{re.escape(schema)}\\.{TABLE}",
+        "snapshot.select.statement.overrides": f"{schema}.{TABLE}",
+        f"snapshot.select.statement.overrides.{schema}.{TABLE}": (
+            f"SELECT * FROM {schema}.{TABLE} WHERE status = 'PENDING' ORDER BY position"
+        ),
+        # A slot keeps the whole server's WAL, but moves only when its own database has something to say.
+        "heartbeat.interval.ms": HEARTBEAT_MS,
+        "heartbeat.action.query": "SELECT pg_logical_emit_message(true, 'outbox', '')",
+        "status.update.interval.ms": HEARTBEAT_MS,
+        "poll.interval.ms": 10,  # Added to every event's latency, and 500 by default.
+        "retriable.restart.connector.wait.ms": 2000,
+        "slot.retry.delay.ms": 2000,
+        "slot.max.retries": 30,
+        "tombstones.on.delete": "false",
+        "extended.headers.enabled": "false",
+        "key.converter": _STRINGS,
+        "header.converter": _STRINGS,
+        # Payloads pass through as bytes. Heartbeats are not bytes, and would stop the plain ByteArrayConverter.
+        "value.converter": "io.debezium.converters.BinaryDataConverter",
+        "value.converter.delegate.converter.type": "org.apache.kafka.connect.json.JsonConverter",
+        "value.converter.delegate.converter.type.schemas.enable": "false",
+        "topic.creation.default.partitions": options().partitions,
+        "topic.creation.default.replication.factor": -1,
+        "topic.creation.groups": "heartbeats",
+        "topic.creation.heartbeats.include": f"__debezium-heartbeat\\..*,{name(using)}\\.message",
+        "topic.creation.heartbeats.partitions": 1,
+        "topic.creation.heartbeats.retention.ms": 3_600_000,
+        **_transforms(f"{name(using)}.{schema}.", using),
+        **chosen.overrides,
+    }
+    return {key: str(value) for key, value in settings.items()}
+
+
+def _transforms(source_prefix: str, using: str) -> dict[str, object]:
+    router = {
+        "type": "io.debezium.transforms.outbox.EventRouter",
+        "route.by.field": "aggregate_type",
+        "route.topic.replacement": broker.topic("${routedByValue}"),
+        "table.field.event.key": "aggregate_id",
+        "table.fields.additional.placement": ",".join(
+            f"{column}:header:{header}" for header, column in OutboxEvent.HEADERS.items()
+        ),
+    }
+    chains: dict[str, list[Mapping[str, str]]] = {TABLE: [router]}
+    settings: dict[str, object] = {}
+    for capture in captures(using):
+        # A row change becomes a plain outbox message, with the time of its capture in nanoseconds as its id.
+        chains[capture.table] = [
+            {"type": f"{_SMT}.HeaderFrom$Value", "fields": "ts_ns", "headers": "id", "operation": "copy"},
+            {"type": f"{_SMT}.InsertHeader", "header": "eventType", "value.literal": capture.event_type},
+            {"type": f"{_SMT}.RegexRouter", "regex": ".*", "replacement": broker.topic(capture.aggregate_type)},
+        ]
+    names = []
+    for table, chain in chains.items():
+        settings[f"predicates.{table}.type"] = f"{_SMT}.predicates.TopicNameMatches"
+        settings[f"predicates.{table}.pattern"] = re.escape(source_prefix + table)
+        for number, transform in enumerate(chain):
+            names.append(f"{table}_{number}")
+            settings |= {f"transforms.{names[-1]}.{key}": value for key, value in transform.items()}
+            settings[f"transforms.{names[-1]}.predicate"] = table
+    return settings | {"predicates": ",".join(chains), "transforms": ",".join(names)}

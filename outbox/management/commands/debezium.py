@@ -1,0 +1,62 @@
+import json
+from typing import Any
+
+from django.core.management import call_command
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from outbox.conf import databases, options
+from outbox.debezium import connector, health, setup, slots
+from outbox.debezium.connect import Rejected
+from outbox.errors import Unavailable
+
+ACTIONS = {
+    "config": "print the connectors' configuration",
+    "apply": "create or update the publications and connectors, and wait until they stream",
+    "status": "report on each connector and slot, and exit with 1 if anything is wrong",
+    "recover": "start again with new slots, from the events that are still pending",
+    "remove": "remove the connectors, slots and publications",
+}
+
+
+class Command(BaseCommand):
+    help = "Manage Debezium as the relay. " + " ".join(f"{name}: {text}." for name, text in ACTIONS.items())
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("action", choices=list(ACTIONS))
+        parser.add_argument("--database", action="append", choices=databases(), help="Default: every outbox.")
+
+    def handle(self, *, action: str, database: list[str] | None, **_: Any) -> None:
+        aliases = database or databases()
+        if action != "config" and not options().debezium.connect_url:
+            raise CommandError("Set the address of Kafka Connect in OUTBOX['DEBEZIUM']['CONNECT_URL'].")
+        try:
+            if action == "config":
+                configs = {connector.name(a): connector.configuration(a, slots.schema(a)) for a in aliases}
+                self.stdout.write(json.dumps(configs, indent=2))
+            if action == "status":
+                self._report(aliases)
+            if action in ("remove", "recover"):
+                for alias in aliases:
+                    setup.remove(alias)
+            if action in ("apply", "recover"):
+                self._apply(aliases)
+        except (Rejected, Unavailable) as error:
+            raise CommandError(error) from error
+
+    def _apply(self, aliases: list[str]) -> None:
+        call_command("create_topics")
+        for alias in aliases:
+            setup.apply(alias)
+        for alias in aliases:
+            setup.wait_until_streaming(alias)
+            self.stdout.write(f"{alias}: streaming")
+            if not slots.is_capped(alias):
+                self.stderr.write(f"{alias}: set max_slot_wal_keep_size, or a stopped connector will fill the disk.")
+
+    def _report(self, aliases: list[str]) -> None:
+        reports = {alias: health.check(alias) for alias in aliases}
+        for alias, report in reports.items():
+            summary = report and f"{report.problem or 'Healthy.'} WAL retained: {report.retained_bytes:,} bytes."
+            self.stdout.write(f"{alias}: {summary or 'The relay polls.'}")
+        if any(report and report.problem for report in reports.values()):
+            raise CommandError("Debezium needs attention.")
