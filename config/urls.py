@@ -5,7 +5,7 @@ from config.api.health import Readiness
 from operations.metrics.api import Metrics
 
 admin.site.site_header = admin.site.site_title = "Orderbox"
-admin.site.site_url = "/docs"
+admin.site.site_url = "/"
 admin.site.enable_nav_sidebar = False  # The lists and the timeline need the width.
 
 urlpatterns = [
