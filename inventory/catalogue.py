@@ -6,6 +6,7 @@ from uuid import UUID
 
 from caching import Entry, VersionedCache
 from inventory.models import DATABASE, Product
+from inventory.rows import ProductRow
 
 cache = VersionedCache("product", using=DATABASE)
 
@@ -32,6 +33,12 @@ def repair_product(sku: str) -> None:
 
 def repair_basket(order_id: UUID) -> None:
     cache.repair(dict(Product.objects.filter(lines__reservation__order_id=order_id).values_list("sku", "version")))
+
+
+def repair_row(before: ProductRow | None, after: ProductRow | None) -> None:
+    """Needs no query. A report that is late or repeated names versions that the cache is past, and does nothing."""
+    deleted = {before.sku: before.version} if before and not (after and after.sku == before.sku) else {}
+    cache.repair({after.sku: after.version} if after else {}, deleted=deleted)
 
 
 def _load(skus: list[str]) -> dict[str, Entry]:

@@ -11,6 +11,7 @@ from contracts.inventory import (
 from contracts.orders import OrderCancelled, OrderCreated, OrderShipped
 from inventory import catalogue, services
 from inventory.models import DATABASE
+from inventory.rows import ProductRowChanged
 from outbox import Consumer, PermanentError
 
 consumer = Consumer("inventory", using=DATABASE)
@@ -49,3 +50,8 @@ def repair_changed_product(event: ProductChanged) -> None:
 @cache_consumer.on(InventoryReserved, InventoryReleased, InventorySold)
 def repair_basket(event: ReservationEvent) -> None:
     catalogue.repair_basket(event.order_id)
+
+
+@cache_consumer.on(ProductRowChanged)
+def repair_changed_row(event: ProductRowChanged) -> None:
+    catalogue.repair_row(event.before, event.after)

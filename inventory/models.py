@@ -28,7 +28,7 @@ class Product(models.Model):
         validators=[MaxValueValidator(MAX_ON_HAND)], help_text="Everything on the shelf, including what is reserved."
     )
     reserved = models.PositiveIntegerField(db_default=0, editable=False)
-    version = models.PositiveBigIntegerField(db_default=1, editable=False)
+    version = models.PositiveBigIntegerField(db_default=1, editable=False)  # A trigger advances it.
 
     class Meta:
         indexes = [models.Index(FOLDED_NAME, name="product_by_name")]
@@ -43,6 +43,19 @@ class Product(models.Model):
     @property
     def available(self) -> int:
         return self.on_hand - self.reserved
+
+
+class SkuHistory(models.Model):
+    """The version at which a SKU was last deleted or renamed, or 0. Only the products' trigger writes it.
+
+    A product that takes the SKU starts above that version, so no old ETag or cached value can pass for its own.
+    """
+
+    sku = models.CharField(max_length=MAX_SKU_LENGTH, primary_key=True, db_collation="C")
+    retired_version = models.PositiveBigIntegerField()
+
+    def __str__(self) -> str:
+        return self.sku
 
 
 class Reservation(models.Model):

@@ -34,8 +34,7 @@ def add_to_reserved(quantities: Mapping[str, int], *, on_hand_too: bool = False)
             """
             UPDATE inventory_product AS product
             SET reserved = reserved + change.quantity,
-                on_hand = on_hand + CASE WHEN %s THEN change.quantity ELSE 0 END,
-                version = version + 1
+                on_hand = on_hand + CASE WHEN %s THEN change.quantity ELSE 0 END
             FROM unnest(%s::text[], %s::integer[]) AS change (sku, quantity)
             WHERE product.sku = change.sku
             RETURNING product.sku, product.version

@@ -5,7 +5,6 @@ from decimal import Decimal
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import F
 
 from contracts.inventory import (
     InventoryRejected,
@@ -54,7 +53,7 @@ def put_product(
             raise BelowReserved(product.reserved)
         if (product.name, product.price, product.on_hand) == (name, price, on_hand):
             return product, False
-        Product.objects.filter(pk=product.pk).update(**fields, version=F("version") + 1)
+        Product.objects.filter(pk=product.pk).update(**fields)
     product.refresh_from_db()  # The event carries the price as stored: 5.00 for 5, and 0.00 for -0.
     _announce(product)
     cache.invalidate_on_commit({sku: product.version})

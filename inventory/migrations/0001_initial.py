@@ -5,6 +5,39 @@ import django.db.models.deletion
 from django.db import migrations, models
 from django.db.models.functions import Collate, Upper
 
+VERSIONS = """
+    CREATE FUNCTION inventory_advance_version() RETURNS trigger LANGUAGE plpgsql AS $$
+    DECLARE
+        retired bigint;
+    BEGIN
+        IF TG_OP = 'UPDATE' THEN
+            NEW.version := OLD.version;
+            IF NEW IS DISTINCT FROM OLD THEN
+                NEW.version := OLD.version + 1;
+            END IF;
+            IF NEW.sku = OLD.sku THEN
+                RETURN NEW;
+            END IF;
+        END IF;
+        IF TG_OP <> 'INSERT' THEN
+            INSERT INTO inventory_skuhistory (sku, retired_version) VALUES (OLD.sku, OLD.version)
+            ON CONFLICT (sku) DO UPDATE SET retired_version = OLD.version;
+        END IF;
+        IF TG_OP = 'DELETE' THEN
+            RETURN OLD;
+        END IF;
+        -- A write, because a SELECT would not wait for a deletion of this SKU that is about to commit.
+        INSERT INTO inventory_skuhistory AS history (sku, retired_version) VALUES (NEW.sku, 0)
+        ON CONFLICT (sku) DO UPDATE SET retired_version = history.retired_version
+        RETURNING retired_version INTO retired;
+        NEW.version := greatest(NEW.version, retired + 1);
+        RETURN NEW;
+    END $$;
+
+    CREATE TRIGGER product_version_advances BEFORE INSERT OR UPDATE OR DELETE ON inventory_product FOR EACH ROW
+    EXECUTE FUNCTION inventory_advance_version();
+"""
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -118,4 +151,14 @@ class Migration(migrations.Migration):
                 name="reservation_not_sold",
             ),
         ),
+        migrations.CreateModel(
+            name="SkuHistory",
+            fields=[
+                ("sku", models.CharField(db_collation="C", max_length=64, primary_key=True, serialize=False)),
+                ("retired_version", models.PositiveBigIntegerField()),
+            ],
+        ),
+        migrations.RunSQL(VERSIONS, "DROP FUNCTION inventory_advance_version CASCADE"),
+        # Otherwise Debezium is told only the id of a row that was deleted or renamed, and the cache knows SKUs.
+        migrations.RunSQL("ALTER TABLE inventory_product REPLICA IDENTITY FULL", migrations.RunSQL.noop),
     ]

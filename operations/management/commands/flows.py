@@ -6,6 +6,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from operations.flowmap import asyncapi, diagram
 from operations.flowmap.messages import Message
+from outbox.codecs import is_avro
 from outbox.flows import steps
 
 ROOT = Path(__file__).parents[3]
@@ -21,7 +22,9 @@ class Command(BaseCommand):
     def handle(self, *, check: bool, **_: Any) -> None:
         if not (ROOT / "docs").is_dir():
             raise CommandError(f"This command needs a checkout of Orderbox, and {ROOT} has no docs.")
-        described = yaml.safe_dump(asyncapi.document(steps(), _latest_schema), sort_keys=False, width=116)
+        # Debezium's reports of row changes stay inside one service, and are no contract.
+        public = [step for step in steps() if step.trigger is None or is_avro(step.trigger)]
+        described = yaml.safe_dump(asyncapi.document(public, _latest_schema), sort_keys=False, width=116)
         files = {
             "docs/images/flows.svg": diagram.draw(steps()),
             "docs/asyncapi.yaml": f"# Written by `manage.py flows`.\n{described}",
