@@ -24,6 +24,8 @@ class TryAgain(Exception):
 
 def is_usable(address: str) -> bool:
     """Whether this is exactly one address, which can go in a header and an envelope."""
+    if "=?" in address:  # Python decodes it as an encoded word: =?utf-8?q?bob?=@example.com would go to bob.
+        return False
     try:
         validate_email(address)
         sanitize_address(address, "utf-8")  # What the back end will do, and would fail at on every retry.

@@ -66,6 +66,7 @@ def test_an_address_with_spaces_around_it_or_accents_in_its_domain_is_reached():
 def test_an_unusable_address_is_recorded_and_never_tried():
     addresses = ["", "nobody", "a@example.com\r\nBcc: b@example.com", "a@example.com, b@example.com"]
     addresses += ["zoë@example.com", "=?utf-8?q?a=0Ab?=@example.com"]
+    addresses += ["=?utf-8?q?bob?=@example.com", "=?utf-8?q??=@example.com"]
     for address in addresses:
         announce(customer_email=address)
     assert [mail.status for mail in Mail.objects.all()] == ["unaddressed"] * len(addresses)
