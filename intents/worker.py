@@ -129,7 +129,15 @@ class Worker(Generic[M]):
             tracing.span(f"settle {self._noun}"),
             suppress(LeaseLost),
         ):
-            attempt(row)
+            try:
+                attempt(row)
+            except (LeaseLost, OperationalError):
+                raise
+            except Exception as error:
+                # Left to its lease, the row would be retried for ever with no failure for admin or a metric to show.
+                with suppress(LeaseLost), self.fenced(row) as failed:
+                    self.postpone(failed, f"An unexpected {type(error).__name__}. See the worker's log.")
+                raise
         return True
 
     def take_turn(self, attempt: Callable[[M], object]) -> None:

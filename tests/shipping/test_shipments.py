@@ -152,6 +152,19 @@ def test_in_any_order_there_is_one_outcome_and_it_is_a_cancellation_only_if_noth
     assert type(outcome) is (ShipmentCreated if str(order_id) in watched.references else ShipmentCancelled)
 
 
+def test_an_error_that_nobody_foresaw_is_raised_shown_in_admin_and_retried(watched, admin_client):
+    order_id = create()
+    watched.before_reply = lambda: {}["a secret"]
+    with pytest.raises(KeyError):
+        book_next()
+    retrying = admin_client.get("/admin/shipping/shipment/", {"progress": "retrying"}).text
+    assert (str(order_id) in retrying, "KeyError" in retrying, "a secret" in retrying) == (True, True, False)
+
+    watched.before_reply = lambda: None
+    book_next()
+    assert names(order_id) == ["ShipmentCreated"]
+
+
 def test_only_a_shipment_that_no_worker_has_taken_is_unattended():
     create()
     Shipment.objects.update(due_at=Now() - timedelta(minutes=5))
