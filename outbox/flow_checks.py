@@ -24,8 +24,9 @@ def _in_use(steps: list[Step]) -> list[type[BaseMessage]]:
 
 
 def _receivers(steps: list[Step]) -> Iterator[Error]:
+    sent = {kind for step in steps for kind in step.publishes}
     for kind in events.registry.values():
-        if issubclass(kind, Command) and not kind.__subclasses__():
+        if issubclass(kind, Command) and (kind in sent or not kind.__subclasses__()):
             receivers = [str(step.consumer) for step in steps if step.trigger is kind]
             if len(receivers) != 1:
                 yield Error(

@@ -99,6 +99,22 @@ def test_a_command_needs_exactly_one_receiver(receivers, complaint):
     assert complaints() == ([f"The command Jump needs exactly one receiver, and {complaint}."] if complaint else [])
 
 
+def test_a_command_that_is_sent_needs_its_receiver_even_if_another_extends_it(consumer):
+    @dataclass(frozen=True)
+    class Jump(Command, aggregate="jump_command", key="name"):
+        name: str
+
+    @dataclass(frozen=True)
+    class JumpHigh(Jump):
+        pass
+
+    consumer.on(JumpHigh)(ignore)
+    assert complaints() == []
+
+    origin("A button", publishes=[Jump])(ignore)
+    assert complaints() == ["The command Jump needs exactly one receiver, and has none."]
+
+
 def test_commands_cannot_share_an_aggregate_type_with_events(consumer):
     @dataclass(frozen=True)
     class Recount(Command, aggregate="tally", key="name"):
