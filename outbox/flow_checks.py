@@ -51,15 +51,19 @@ def _topics(steps: list[Step]) -> Iterator[Error]:
     """Each database counts its own sequence numbers, so two senders on one topic would use the same ones."""
     senders: dict[str, set[str]] = defaultdict(set)
     are_commands = defaultdict(set)
+    owned = {kind._meta.aggregate for kind in _in_use(steps) if kind._meta.owner}
     for kind in _in_use(steps):
-        are_commands[kind._meta.aggregate].add(issubclass(kind, Command))
-        if issubclass(kind, Command):
-            senders[kind._meta.aggregate] |= {step.service for step in steps if kind in step.publishes}
+        aggregate = kind._meta.aggregate
+        are_commands[aggregate].add(issubclass(kind, Command))
+        if kind._meta.owner:
+            senders[aggregate].add(kind._meta.owner)
+        elif issubclass(kind, Command) or aggregate in owned:
+            senders[aggregate] |= {step.service for step in steps if kind in step.publishes}
     for aggregate, both in are_commands.items():
         if len(both) > 1 or len(senders[aggregate]) > 1:
             yield Error(
-                f"The aggregate type {aggregate!r} is shared by events and commands, or by two services' commands.",
-                hint="Give each sender's commands an aggregate type of their own.",
+                f"The aggregate type {aggregate!r} is shared by events and commands, or by two services.",
+                hint="Give each service's events, and each sender's commands, an aggregate type of their own.",
                 id="outbox.E012",
             )
 

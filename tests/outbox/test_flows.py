@@ -115,6 +115,17 @@ def test_a_command_that_is_sent_needs_its_receiver_even_if_another_extends_it(co
     assert complaints() == ["The command Jump needs exactly one receiver, and has none."]
 
 
+@pytest.mark.parametrize("owner", [__name__, ""])
+def test_a_service_cannot_put_an_event_of_its_own_on_another_services_topic(owner):
+    @dataclass(frozen=True)
+    class OrderWrapped(Event, aggregate="order", key="name", owner=owner):
+        name: str
+
+    origin("A button", publishes=[OrderWrapped])(ignore)
+
+    assert "'order' is shared" in "".join(complaints())
+
+
 def test_commands_cannot_share_an_aggregate_type_with_events(consumer):
     @dataclass(frozen=True)
     class Recount(Command, aggregate="tally", key="name"):
