@@ -61,9 +61,18 @@ def origin(name: str, *, publishes: Iterable[type[BaseMessage]]) -> Callable[[F]
 
     def declare(function: F) -> F:
         step = registry[name] = Step(name=name, module=function.__module__, publishes=tuple(publishes))
-        return running(step)(function)
+        return _originating(step)(function)
 
     return declare
+
+
+@contextmanager
+def _originating(step: Step) -> Iterator[None]:
+    # Or a handler could publish through a view's function, and hide an arrow from the map and a cycle from the check.
+    for kind in step.publishes:
+        require_declared(kind)
+    with running(step):
+        yield
 
 
 def require_declared(kind: type[BaseMessage]) -> None:

@@ -1,4 +1,4 @@
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 
 import pytest
@@ -149,6 +149,20 @@ def test_a_handler_cannot_publish_what_it_has_not_declared(consumer):
         deliver(consumer, Noted("a"))
 
     assert published(DB) == []
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_handler_that_calls_an_origin_is_still_bound_by_its_own_declaration(consumer, declared):
+    @origin("A view", publishes=[Counted])
+    def count(event):
+        write(Counted("a", 1))
+
+    consumer.on(Noted, publishes=[Counted] if declared else [])(lambda event: count(event))
+
+    with nullcontext() if declared else pytest.raises(UndeclaredMessage, match="<lambda> may not publish Counted"):
+        deliver(consumer, Noted("a"))
+
+    assert len(published(DB)) == declared
 
 
 def test_work_that_finishes_later_is_bound_by_its_handlers_declaration_unless_it_has_its_own(consumer):
