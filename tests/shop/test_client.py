@@ -107,3 +107,19 @@ def test_a_gap_in_a_stream_that_stays_open_is_filled_by_a_replay(url, signed_in,
 def test_the_page_stops_reconnecting_once_its_session_has_ended(url, watch):
     with bad_network(url, [partial(at_once, Session.objects.all().delete), CUT]) as network:
         expect(watch(network).locator("#connection")).to_contain_text("Signed out", timeout=20_000)
+
+
+def test_a_follower_that_is_stopped_on_a_disconnect_connects_no_more(url, page):  # noqa: F811
+    stop_on_disconnect = """async () => {
+      const { followOrder } = await import("/static/shop/order-stream.js");
+      const sources = [];
+      window.EventSource = class { constructor() { sources.push(this) } close() {} };
+      const options = { onChange() {}, onConnection: () => follower.stop(), retryMs: 0 };
+      const follower = followOrder({ id: "1", sequence: 1, status: "pending" }, options);
+      sources[0].onerror();
+      await new Promise((later) => setTimeout(later, 1)); // Timers fire in order, so this follows a reconnection.
+      return sources.length;
+    }"""
+    page.goto(str(url))
+
+    assert page.evaluate(stop_on_disconnect) == 1

@@ -78,9 +78,9 @@ export function followOrder(order, { onChange, onConnection = () => {}, retryMs 
   function reconnect() {
     if (stopped) return;
     hangUp();
-    onConnection("reconnecting");
     // At random, so that a restarted server does not get all its clients back in the same moment.
     timer = setTimeout(connect, Math.min(retryMs * 2 ** failures++, 10_000) * (0.5 + Math.random()));
+    onConnection("reconnecting"); // After the timer is set, so that a caller who stops here clears it.
     replay();
   }
 
