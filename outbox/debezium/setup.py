@@ -33,6 +33,10 @@ def remove(using: str) -> None:
         # With its old offsets, a new connector of this name would skip its snapshot of the unsent events.
         connect.insist("DELETE", f"/connectors/{name}/offsets")
         connect.insist("DELETE", f"/connectors/{name}")
+    drop_slot(using)
+
+
+def drop_slot(using: str) -> None:
     _wait(using, lambda: not ((slot := slots.find(using)) and slot.active), "let go of its slot")
     slots.drop(using)
 

@@ -36,12 +36,24 @@ class Command(BaseCommand):
             if action == "status":
                 self._report(aliases)
             if action in ("remove", "recover"):
-                for alias in aliases:
-                    setup.remove(alias)
+                self._remove(aliases)
             if action in ("apply", "recover"):
                 self._apply(aliases)
         except (Rejected, Unavailable) as error:
             raise CommandError(error) from error
+
+    def _remove(self, aliases: list[str]) -> None:
+        try:
+            for alias in aliases:
+                setup.remove(alias)
+        except Unavailable as outage:
+            if options().relay == "debezium":
+                raise  # Connect can still go on from these slots when it returns.
+            # Polling is the way out of a long outage of Connect, which is just when a slot keeps the most WAL.
+            for alias in aliases:
+                setup.drop_slot(alias)
+            advice = "The slots are dropped. Run this again when Connect is back, to remove the connectors."
+            raise CommandError(f"{outage}\n{advice}") from outage
 
     def _apply(self, aliases: list[str]) -> None:
         call_command("create_topics")

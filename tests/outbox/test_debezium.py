@@ -1,0 +1,60 @@
+"""Our side of Debezium, with real slots and topics and no Kafka Connect. tests/debezium runs the real one."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.db import connections
+
+from outbox.debezium import connect, connector, slots
+from tests.outbox.tally import DB
+
+
+def sql(statement, *parameters):
+    with connections[DB].cursor() as cursor:
+        cursor.execute(statement, parameters or None)
+        return cursor.fetchall() if cursor.description else None
+
+
+class Connect(BaseHTTPRequestHandler):
+    """Calls every connector RUNNING, with the status code that the test has chosen."""
+
+    def do_GET(self):
+        self.server.authorization = self.headers["Authorization"]
+        self.send_response(self.server.code)
+        self.end_headers()
+        self.wfile.write(json.dumps({"connector": {"state": "RUNNING"}, "tasks": [{"state": "RUNNING"}]}).encode())
+
+
+@pytest.fixture
+def cluster(configure):
+    with HTTPServer(("127.0.0.1", 0), Connect) as server:
+        server.code, server.address = 200, f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        configure(DEBEZIUM={"CONNECT_URL": f"http://{server.address}", "USER": connections[DB].settings_dict["USER"]})
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def slot(cluster):
+    slots.publish_tables(DB)
+    sql("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", connector.name(DB))
+    yield
+    slots.drop(DB)
+
+
+@pytest.mark.parametrize(("relay", "kept"), [("polling", False), ("debezium", True)])
+def test_a_slot_can_be_removed_without_connect_only_once_the_relay_polls(
+    cluster, slot, configure, monkeypatch, relay, kept
+):
+    configure(RELAY=relay)
+    cluster.code = 503
+    monkeypatch.setattr(connect, "SETTLE_SECONDS", 0)
+
+    with pytest.raises(CommandError, match="answered 503"):
+        call_command("debezium", "remove", "--database", DB)
+
+    assert bool(slots.find(DB)) == kept
