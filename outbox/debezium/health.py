@@ -33,6 +33,8 @@ def check(using: str) -> Health | None:
         problem = f"The replication slot is {'lost' if slot else 'missing'}. Run manage.py debezium recover."
     elif state != "RUNNING":
         problem = f"The connector is {state}. {cause}".strip()
+    elif not slots.is_published(using):  # Heartbeats would keep the slot moving, past events that nobody sent.
+        problem = "The publication is missing or incomplete. Run manage.py debezium apply."
     else:
         problem = "" if slot.active else "Nothing is reading the replication slot."
     return Health(using, state, retained, problem)

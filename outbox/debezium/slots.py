@@ -43,6 +43,18 @@ def schema(using: str) -> str:
     return _value(using, "SELECT current_schema()")
 
 
+def is_published(using: str) -> bool:
+    """Whether the slot is told of the inserts into the outbox and into each captured table."""
+    with connections[using].cursor() as sql:
+        sql.execute(
+            "SELECT tablename FROM pg_publication JOIN pg_publication_tables USING (pubname) "
+            "WHERE pubname = %s AND pubinsert",
+            [connector.name(using)],
+        )
+        published = {table for (table,) in sql.fetchall()}
+    return published >= {connector.TABLE, *(capture.table for capture in connector.captures(using))}
+
+
 def publish_tables(using: str) -> None:
     """Create or update the publication, and let Debezium's user read its tables and nothing else."""
     publication, user = Identifier(connector.name(using)), Identifier(options().debezium.user)

@@ -2,13 +2,14 @@
 
 import json
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import connections
 
-from outbox.debezium import connect, connector, slots
+from outbox.debezium import connect, connector, health, slots
 from tests.outbox.tally import DB
 
 
@@ -58,3 +59,20 @@ def test_a_slot_can_be_removed_without_connect_only_once_the_relay_polls(
         call_command("debezium", "remove", "--database", DB)
 
     assert bool(slots.find(DB)) == kept
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["DROP PUBLICATION {}", "ALTER PUBLICATION {} DROP TABLE outbox_event", "ALTER PUBLICATION {} SET (publish = '')"],
+)
+def test_a_slot_that_is_not_told_of_new_events_is_not_healthy(slot, configure, monkeypatch, damage):
+    configure(RELAY="debezium")
+    being_read = replace(slots.find(DB), active=True)
+    monkeypatch.setattr(slots, "find", lambda _: being_read)
+    assert health.check(DB).problem == ""
+
+    sql(damage.format(connector.name(DB)))
+    assert "publication" in health.check(DB).problem
+
+    slots.publish_tables(DB)
+    assert health.check(DB).problem == ""
