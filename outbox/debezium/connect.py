@@ -2,6 +2,7 @@
 
 import time
 from typing import Any
+from urllib.parse import unquote
 
 import urllib3
 
@@ -12,13 +13,16 @@ SETTLE_SECONDS = 90
 
 
 class Rejected(Exception):
-    """Connect has understood the request and said no."""
+    """The request is wrong, and repeating it would not help."""
 
 
 def call(method: str, path: str, body: Any = None, *, timeout: float = 30) -> Any:
     """Return the answer's JSON, or None if there is none or no such connector."""
-    url = urllib3.util.parse_url(options().debezium.connect_url)
-    headers = urllib3.make_headers(basic_auth=url.auth)
+    try:
+        url = urllib3.util.parse_url(options().debezium.connect_url)
+    except urllib3.exceptions.LocationParseError:  # Its text can quote the password.
+        raise Rejected("CONNECT_URL is not a valid URL. A user and password in it must be percent-encoded.") from None
+    headers = urllib3.make_headers(basic_auth=url.auth and unquote(url.auth, encoding="latin-1"))
     address = url._replace(auth=None).url.rstrip("/")  # Errors quote it, so it must not hold the password.
     try:
         response = urllib3.request(method, address + path, json=body, headers=headers, timeout=timeout, retries=False)

@@ -1,7 +1,9 @@
 """Our side of Debezium, with real slots and topics and no Kafka Connect. tests/debezium runs the real one."""
 
+import base64
 import json
 import threading
+import traceback
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -76,3 +78,21 @@ def test_a_slot_that_is_not_told_of_new_events_is_not_healthy(slot, configure, m
 
     slots.publish_tables(DB)
     assert health.check(DB).problem == ""
+
+
+def test_connects_password_may_hold_any_character(cluster, configure):
+    configure(DEBEZIUM={"CONNECT_URL": f"http://ada:p%40ss%2Fw%C3%B6rd@{cluster.address}"})
+
+    connect.state("any")
+
+    assert base64.b64decode(cluster.authorization.split()[1]).decode() == "ada:p@ss/wörd"
+
+
+def test_a_mistake_in_connects_address_does_not_show_its_password(cluster, configure):
+    password = "sesame"
+    configure(DEBEZIUM={"CONNECT_URL": f"http://ada:{password}/1@{cluster.address}"})
+
+    with pytest.raises(connect.Rejected, match="CONNECT_URL") as failure:
+        connect.state("any")
+
+    assert password not in "".join(traceback.format_exception(failure.value))
