@@ -45,7 +45,8 @@ def configuration(using: str, schema: str = "public") -> dict[str, str]:
         "snapshot.include.collection.list": f"(.*\\.)?{re.escape(schema)}\\.{TABLE}",
         "snapshot.select.statement.overrides": f"{schema}.{TABLE}",
         f"snapshot.select.statement.overrides.{schema}.{TABLE}": (
-            f"SELECT * FROM {schema}.{TABLE} WHERE status = 'PENDING' ORDER BY position"
+            # A discarded row holds its content until the witness inserts its placeholder.
+            f"SELECT * FROM {schema}.{TABLE} WHERE status = 'PENDING' AND NOT discarded ORDER BY position"
         ),
         # A slot keeps the whole server's WAL, but moves only when its own database has something to say.
         "heartbeat.interval.ms": HEARTBEAT_MS,

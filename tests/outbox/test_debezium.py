@@ -11,8 +11,10 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import connections
 
+from outbox import repair
 from outbox.debezium import connect, connector, health, slots
-from tests.outbox.tally import DB
+from outbox.models import OutboxEvent
+from tests.outbox.tally import DB, Counted, write
 
 
 def sql(statement, *parameters):
@@ -96,3 +98,14 @@ def test_a_mistake_in_connects_address_does_not_show_its_password(cluster, confi
         connect.state("any")
 
     assert password not in "".join(traceback.format_exception(failure.value))
+
+
+def test_a_new_slots_snapshot_leaves_out_what_an_operator_has_discarded():
+    write(Counted("kept", 1), Counted("discarded", 1))
+    refused = OutboxEvent.objects.using(DB).filter(aggregate_id="discarded")
+    refused.update(status="REFUSED")
+    repair.resend_refused(refused, as_placeholder=True)
+
+    snapshot = connector.configuration(DB)["snapshot.select.statement.overrides.public.outbox_event"]
+
+    assert sql(f"SELECT aggregate_id FROM ({snapshot}) sent") == [("kept",)]
