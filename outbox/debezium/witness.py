@@ -97,8 +97,9 @@ class Witness:
         stored = {(row.topic, row.partition): row.next_offset for row in rows}
         # What is older than the oldest pending event is of no interest, and after a time of polling it is a lot.
         since = round((min(event.created_at for event in pending) - CLOCK_SKEW).timestamp() * 1000)
+        ends = kafka.end_offsets(list(wanted), broker.REQUEST_MS)  # First, or a record between the calls is skipped.
         for partition, first in kafka.offsets_for_times(dict.fromkeys(wanted, since), broker.REQUEST_MS).items():
-            kafka.seek(partition, max(stored.get(partition, 0), first.offset if first else 0))
+            kafka.seek(partition, max(stored.get(partition, 0), first.offset if first else ends[partition]))
 
     def _resend_missed(self, kafka: Client, pending: list[Pending]) -> None:
         if self._verdict_at is None:

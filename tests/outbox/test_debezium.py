@@ -3,18 +3,25 @@
 import base64
 import json
 import threading
+import time
 import traceback
+from contextlib import closing
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import connections
+from kafka import KafkaProducer
 
-from outbox import repair
+from outbox import broker, repair
 from outbox.debezium import connect, connector, health, slots
+from outbox.debezium.witness import Witness
 from outbox.models import OutboxEvent
 from tests.outbox.tally import DB, Counted, write
+from tests.outbox.views import unsent
+from tests.support import kafka
+from tests.support.waiting import eventually
 
 
 def sql(statement, *parameters):
@@ -109,3 +116,21 @@ def test_a_new_slots_snapshot_leaves_out_what_an_operator_has_discarded():
     snapshot = connector.configuration(DB)["snapshot.select.statement.overrides.public.outbox_event"]
 
     assert sql(f"SELECT aggregate_id FROM ({snapshot}) sent") == [("kept",)]
+
+
+@pytest.mark.kafka
+def test_marking_does_not_read_through_the_history_of_a_quiet_partition(topic):
+    broker.create_topics([topic])
+    with closing(KafkaProducer(**broker.client_options())) as producer:
+        for _ in range(50):
+            producer.send(topic, b"{}", timestamp_ms=round((time.time() - 3600) * 1000))
+        producer.flush()
+        write(Counted("a", 1))
+        event_id = str(OutboxEvent.objects.using(DB).get().id).encode()
+
+        with closing(Witness(DB)) as witness:
+            read = [witness.run_once()]
+            producer.send(topic, b"{}", headers=[("ce_id", event_id)]).get(timeout=30)
+            eventually(lambda: read.append(witness.run_once()) or not unsent())
+
+    assert (len(kafka.read_all(topic)), sum(read)) == (51, 1)
