@@ -11,7 +11,7 @@ from tests.outbox.views import parked
 from tests.support.history import fill_outbox
 from tests.support.proxy import Proxy
 
-pytestmark = pytest.mark.django_db(databases=["default", "orders", "payments", "inventory"], transaction=True)
+pytestmark = pytest.mark.django_db(databases="__all__", transaction=True)
 
 OVERVIEW = "/admin/operations/overview/"
 DEAD_LETTERS = "/admin/outbox/parkedmessage/dead-letters/"

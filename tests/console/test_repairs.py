@@ -9,7 +9,7 @@ from outbox.models import MissedRange, OutboxEvent, ParkedMessage
 from tests.outbox.tally import DB, Counted, record, write
 from tests.outbox.views import parked
 
-pytestmark = pytest.mark.django_db(databases=["default", "orders", "payments", "inventory"])
+pytestmark = pytest.mark.django_db(databases="__all__")
 events = OutboxEvent.objects.using(DB).order_by("pk")
 
 

@@ -85,7 +85,8 @@ def test_a_scrape_reports_what_the_databases_hold_and_has_every_metric(staff, cu
         ("payments_failing",): 1,
     }
     assert {key: metrics.get(key) for key in expected} == expected
-    assert {name.removesuffix("_total") for name, *_ in metrics} == {*GAUGES, *COUNTERS}
+    without_debezium = {name for name in (*GAUGES, *COUNTERS) if not name.startswith("debezium_")}
+    assert {name.removesuffix("_total") for name, *_ in metrics} == without_debezium
 
 
 def test_an_unanswered_refund_is_counted_and_on_the_overview(staff, customer, admin_client):

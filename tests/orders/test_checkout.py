@@ -44,7 +44,7 @@ def test_an_order_is_stored_and_announced(customer):
 def test_an_order_that_cannot_be_stored_is_not_announced(customer, monkeypatch):
     monkeypatch.setattr("orders.clock.after", lambda _: None)
 
-    with pytest.raises(IntegrityError, match="pending_order_has_deadline"):
+    with pytest.raises(IntegrityError, match="waiting_order_has_deadline"):
         customer.post("/orders", basket())
 
     assert history() == []
