@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from stack import environment, quality
+from stack.chaos import options as chaos_options
 from stack.errors import StackError, tail
 from stack.logs import follow as follow_logs
 from stack.processes import PROCESSES
@@ -57,6 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
     logs.add_argument("-n", "--lines", type=int, help="default: 200 of a named log, else 10 of each")
     command("groups", help="show the consumer groups and their lag, with Kafka's own tool")
     command("lab", help="kill four kinds of consumer and count the damage; starts an Apache Kafka of its own")
+    chaos_options.add_to(command("chaos", help="break a stack of its own under load, then audit it"))
     command("manage", help="run manage.py with the arguments that follow")
     command("test", help="run pytest on servers of its own; --slow selects the slow tests")
     command("check", help="check format, lint, types, import rules and migrations")
@@ -155,6 +157,10 @@ def run(argv: Sequence[str]) -> int:
             from stack.lab import experiment  # The Kafka client is slow to import, and no other command needs it.
 
             experiment.main()
+        case "chaos":
+            from stack.chaos import suite
+
+            return suite.main(chaos_options.read(options))
         case "check":
             return quality.check()
     return 0

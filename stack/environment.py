@@ -30,7 +30,7 @@ def generate(state: State) -> dict[str, str]:
         "SECRET_KEY": state.secret("django") + state.secret("django-2"),
         **{variable: f"{postgres}/{name}" for variable, name in DATABASES.items()},
         "REDIS_URL": f"redis://:{state.secret('redis')}@{state.address('redis')}/0",
-        "KAFKA_BOOTSTRAP_SERVERS": state.address("kafka"),
+        "KAFKA_BOOTSTRAP_SERVERS": state.bootstrap_servers(),
         **({"KAFKA_API_VERSION": "2.3"} if state.broker == "memory" else {}),
         "SCHEMA_REGISTRY_URL": f"http://orderbox:{state.secret('registry')}@{state.address('registry')}",
         "OUTBOX_RELAY": state.relay,

@@ -18,12 +18,16 @@ class State:
     """The choices that a stack keeps until it is reset."""
 
     broker: str | None = None
+    brokers: list[str] = field(default_factory=lambda: ["kafka"])
     relay: str = "polling"
     ports: dict[str, int] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
 
     def address(self, name: str) -> str:
         return f"{HOST}:{self.ports[name]}"
+
+    def bootstrap_servers(self) -> str:
+        return ",".join(map(self.address, self.brokers))
 
     def secret(self, name: str) -> str:
         return self.secrets.setdefault(name, secrets.token_hex(20))

@@ -19,6 +19,7 @@ class Command:
     argv: list[str]
     unprivileged: bool = False
     stale_files: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)  # Wins over the stack's `env` file.
 
     def save(self, home: Home, name: str) -> None:
         write_private(home.run / f"{name}.json", json.dumps(asdict(self)))
@@ -37,7 +38,7 @@ def launch(home: Home, name: str) -> None:
     if command.unprivileged:
         unprivileged.become()
     else:
-        variables |= home.read_env()
+        variables |= home.read_env() | command.env
     os.execve(command.argv[0], command.argv, variables)
 
 

@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
@@ -48,6 +50,22 @@ def leader(home: Home, name: str) -> psutil.Process | None:
     return None
 
 
+def send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def freeze(home: Home, name: str) -> list[psutil.Process]:
+    """Stops the recorded process and its descendants where they are, and returns them."""
+    family = [process] if (process := leader(home, name)) else []
+    send(family, signal.SIGSTOP)  # Before its children are listed, or it could start another.
+    with suppress(psutil.NoSuchProcess):
+        family += process.children(recursive=True) if process else []
+    send(family, signal.SIGSTOP)
+    return family
+
+
 def kill(home: Home, name: str) -> None:
     """Kills the recorded process and the members of its group that carry our marker, and waits for them to go."""
     if not (last := recorded(home, name)):
@@ -60,9 +78,7 @@ def kill(home: Home, name: str) -> None:
             ):
                 victims.append(member)
     victims = [victim for victim in victims if victim.pid != os.getpid()]
-    for victim in victims:
-        with suppress(psutil.NoSuchProcess):
-            victim.kill()
+    send(victims, signal.SIGKILL)
     deadline = time.monotonic() + 10
     while any(map(is_alive, victims)) and time.monotonic() < deadline:
         time.sleep(0.02)

@@ -89,4 +89,22 @@ APPLICATION = (
     *(Process(f"consumer-{name}", python("config", "run_consumer", name)) for name in CONSUMERS),
 )
 
-PROCESSES = {process.name: process for process in (*SERVERS, CONNECT, *APPLICATION)}
+
+@dataclass(frozen=True)
+class Layout:
+    """The processes of one stack. The chaos suite has more of them than `./dev up` does."""
+
+    servers: tuple[Process, ...] = SERVERS
+    application: tuple[Process, ...] = APPLICATION
+
+    @property
+    def processes(self) -> dict[str, Process]:
+        return {process.name: process for process in (*self.servers, CONNECT, *self.application)}
+
+    @property
+    def brokers(self) -> list[str]:
+        return [process.name for process in self.servers if process.name.startswith("kafka")]
+
+
+STANDARD = Layout()
+PROCESSES = STANDARD.processes

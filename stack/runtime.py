@@ -14,7 +14,7 @@ from stack import environment, ports, sample, supervision
 from stack.errors import StackError, with_log
 from stack.files import locked, readable_by_all
 from stack.home import Home, State
-from stack.processes import APPLICATION, CONNECT, PROCESSES, SERVERS
+from stack.processes import CONNECT, STANDARD, Layout
 from stack.progress import step
 from stack.servers import connect, kafka, postgres
 from stack.supervision import Status, Supervisor
@@ -24,19 +24,22 @@ CRASHES_ALLOWED = 2
 
 
 class Stack:
-    def __init__(self, home: Path | str | None = None, settings: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, home: Path | str | None = None, settings: Mapping[str, str] | None = None, layout: Layout = STANDARD
+    ) -> None:
         """`home` defaults to ORDERBOX_HOME. `settings` are added to the stack's `env` file."""
         self.home = Home(home)
         self._settings = dict(settings or {})
-        self._supervisor = Supervisor(self.home)
+        self.layout = layout
+        self._supervisor = Supervisor(self.home, layout.processes)
 
     @classmethod
     @contextmanager
-    def temporary(cls, settings: Mapping[str, str] | None = None) -> Iterator[Self]:
+    def temporary(cls, settings: Mapping[str, str] | None = None, layout: Layout = STANDARD) -> Iterator[Self]:
         """A stack, not yet up, that is stopped and deleted on the way out."""
         with tempfile.TemporaryDirectory(prefix="orderbox-") as directory:
             Path(directory).chmod(0o711)  # Lets PostgreSQL's user through to its data.
-            stack = cls(directory, settings)
+            stack = cls(directory, settings, layout)
             try:
                 yield stack
             finally:
@@ -64,9 +67,9 @@ class Stack:
                 self._run_logged("seed", "stack.seed")
             self.use_relay(relay or self.home.load().relay)
             with step("Starting web, relay, beat, worker and the consumers"):
-                self.start(*(process.name for process in APPLICATION))
+                self.start(*(process.name for process in self.layout.application))
             with step("Following a sample order"):
-                return sample.Shop(self.env, between_tries=CrashWatch(self, PROCESSES).check).follow_order()
+                return sample.Shop(self.env, between_tries=CrashWatch(self, self.layout.processes).check).follow_order()
 
     def up_servers(self, broker: str | None = None) -> None:
         """Installs and starts the servers alone, with empty databases if they are new."""
@@ -75,10 +78,10 @@ class Stack:
         with locked(self.home.path):
             self.home.create()
             state = self._configure(broker)
-            for process in PROCESSES.values():
+            for process in self.layout.processes.values():
                 if process is not CONNECT:
                     process.prepare(self.home, state).save(self.home, process.name)
-            names = [process.name for process in SERVERS]
+            names = [process.name for process in self.layout.servers]
             with step(f"Starting {', '.join(names)}"):
                 if not self._supervisor.is_running():
                     self._supervisor.launch(state)
@@ -122,7 +125,7 @@ class Stack:
         state, watch = self.home.load(), CrashWatch(self, names)
         deadline = time.monotonic() + START_SECONDS
         for name in names:
-            while not (self.status()[name]["state"] == "running" and PROCESSES[name].is_ready(state)):
+            while not (self.status()[name]["state"] == "running" and self.layout.processes[name].is_ready(state)):
                 watch.check()
                 if time.monotonic() > deadline:
                     raise StackError(with_log(f"{name} did not start within {START_SECONDS} s", self.log(name)))
@@ -132,6 +135,11 @@ class Stack:
         """Returns once they have exited. They stay stopped until `start` or `up`."""
         self._require(names)
         self._supervisor.stop(names)
+
+    def kill(self, *names: str) -> None:
+        """Like `stop`, but with SIGKILL, so that neither they nor their children can tidy up."""
+        self._require(names)
+        self._supervisor.kill(names)
 
     def down(self) -> None:
         if self.home.exists():
@@ -160,7 +168,8 @@ class Stack:
     def _configure(self, broker: str | None) -> State:
         state = self.home.load()
         state.broker = kafka.choose_broker(broker, state.broker)
-        names = [supervision.NAME, *(port for process in PROCESSES.values() for port in process.ports)]
+        state.brokers = self.layout.brokers
+        names = [supervision.NAME, *(port for process in self.layout.processes.values() for port in process.ports)]
         state.ports = ports.assign(names, kept=state.ports)
         if not (self._supervisor.is_running() and self._supervisor.is_current(state)):
             self._supervisor.shut_down()
@@ -178,12 +187,12 @@ class Stack:
             # A supervisor that does not answer is ended below, with its processes.
             with suppress(StackError):
                 # The application goes first, while it can still commit its work and its offsets.
-                self._supervisor.stop(process.name for process in (*APPLICATION, CONNECT))
-                self._supervisor.stop(process.name for process in SERVERS)
+                self._supervisor.stop(process.name for process in (*self.layout.application, CONNECT))
+                self._supervisor.stop(process.name for process in self.layout.servers)
         self._supervisor.shut_down()
 
     def _require(self, names: Iterable[str]) -> None:
-        check_names(names, PROCESSES)
+        check_names(names, self.layout.processes)
         if not self._supervisor.is_running():
             raise StackError(f"No stack is running in {self.home.path}. Start it with `up`.")
 

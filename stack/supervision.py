@@ -1,10 +1,11 @@
 """Runs supervisord, which restarts any process that dies, and talks to it."""
 
 import shlex
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from http.client import HTTPException
 from typing import Any, TypedDict
 from xmlrpc.client import Fault, ProtocolError, ServerProxy
@@ -15,7 +16,7 @@ from stack import environment, leftovers
 from stack.errors import StackError, with_log
 from stack.files import write_private
 from stack.home import Home, State
-from stack.processes import PROCESSES
+from stack.processes import Process
 
 NAME = "supervisor"
 STOP_SECONDS = 25
@@ -61,8 +62,9 @@ class Status(TypedDict):
 
 
 class Supervisor:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, processes: Mapping[str, Process]) -> None:
         self.home = home
+        self._processes = processes
         self.config_file = home.run / "supervisord.conf"
 
     def is_running(self) -> bool:
@@ -108,7 +110,7 @@ class Supervisor:
 
     def status(self) -> dict[str, Status]:
         statuses = {}
-        for name in PROCESSES:
+        for name in self._processes:
             survivor = leftovers.leader(self.home, name)
             statuses[name] = (
                 Status(state="orphaned", pid=survivor.pid) if survivor else Status(state="stopped", pid=None)
@@ -137,10 +139,18 @@ class Supervisor:
                     self._call("stopProcess", name, False, harmless=Faults.NOT_RUNNING)
             time.sleep(0.05)
 
+    def kill(self, names: Sequence[str]) -> None:
+        # Frozen first, so that they never see the signal with which supervisord is told not to restart them.
+        frozen = [process for name in names for process in leftovers.freeze(self.home, name)]
+        for name in names:
+            self._call("stopProcess", name, False, harmless=Faults.NOT_RUNNING)
+        leftovers.send(frozen, signal.SIGKILL)
+        self.stop(names)
+
     def _config(self, state: State) -> str:
         return HEADER.format(address=state.address(NAME), password=state.secret(NAME)) + "".join(
             PROGRAM.format(name=process.name, stop_signal=process.stop_signal, stop_seconds=STOP_SECONDS)
-            for process in PROCESSES.values()
+            for process in self._processes.values()
         )
 
     def _call(self, method: str, *arguments: object, harmless: int | None = None) -> Any:

@@ -43,7 +43,7 @@ logger.jersey.level=ERROR
 def prepare(home: Home, state: State) -> Command:
     jars = java.libraries("connect", f"Kafka Connect and Debezium {DEBEZIUM}", ARTIFACTS)
     settings = SETTINGS | {
-        "bootstrap.servers": state.address("kafka"),
+        "bootstrap.servers": state.bootstrap_servers(),
         "listeners": f"http://{state.address('connect')}",
     }
     write_private(home.run / "connect.properties", "".join(f"{key}={value}\n" for key, value in settings.items()))

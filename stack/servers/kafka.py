@@ -1,12 +1,13 @@
-"""One Apache Kafka node in KRaft mode, or the in-memory broker where that cannot be had."""
+"""Apache Kafka in KRaft mode, or the in-memory broker where that cannot be had."""
 
+import hashlib
 import os
 import shutil
 import socket
 import struct
 import subprocess
 import sys
-import uuid
+from collections.abc import Mapping
 
 from stack import java
 from stack.errors import InstallError, StackError, with_log
@@ -23,9 +24,7 @@ ARTIFACTS = (f"org.apache.kafka:kafka_2.13:{VERSION}", f"org.apache.kafka:kafka-
 JVM_OPTIONS = ("-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true")
 SETTINGS = {
     "process.roles": "broker,controller",
-    "node.id": 1,
     "controller.listener.names": "CONTROLLER",
-    "log.dirs": "data/kafka",  # Relative, since this format would split a path at a comma.
     "auto.create.topics.enable": "false",
     "offsets.topic.replication.factor": 1,
     "offsets.topic.num.partitions": 2,
@@ -78,40 +77,49 @@ def choose_broker(wanted: str | None, current: str | None) -> str:
 def prepare(home: Home, state: State) -> Command:
     if state.broker == "memory":
         return Command([sys.executable, "-m", "stack.servers.memory_broker", str(state.ports["kafka"])])
-    broker, controller = state.address("kafka"), state.address("kafka-controller")
+    return prepare_node(home, state, "kafka", {})
+
+
+def prepare_node(home: Home, state: State, name: str, overrides: Mapping[str, object]) -> Command:
+    broker, controller = state.address(name), state.address(f"{name}-controller")
+    voters = (f"{number}@{state.address(f'{node}-controller')}" for number, node in enumerate(state.brokers, 1))
     settings = SETTINGS | {
+        "node.id": state.brokers.index(name) + 1,
+        "log.dirs": f"data/{name}",  # Relative, since this format would split a path at a comma.
         "listeners": f"PLAINTEXT://{broker},CONTROLLER://{controller}",
         "advertised.listeners": f"PLAINTEXT://{broker}",
-        "controller.quorum.voters": f"1@{controller}",  # A dynamic quorum would store the port, which can change.
+        "controller.quorum.voters": ",".join(voters),  # A dynamic quorum would store the port, which can change.
+        **overrides,
     }
-    config = home.run / "kafka.properties"
+    config = home.run / f"{name}.properties"
     write_private(config, "".join(f"{key}={value}\n" for key, value in settings.items()))
     write_private(home.run / "log4j2.properties", LOGGING)
-    format_storage(home)
+    format_storage(home, name)
     program, *arguments = java_command("kafka.Kafka")
     return Command([program, "-Dlog4j2.configurationFile=run/log4j2.properties", *arguments, str(config)])
 
 
-def format_storage(home: Home) -> None:
-    directory = home.data / "kafka"
-    formatted = home.data / "kafka.formatted"  # The tool writes several files, and can be interrupted between them.
+def format_storage(home: Home, name: str) -> None:
+    directory = home.data / name
+    formatted = home.data / f"{name}.formatted"  # The tool writes several files, and can be interrupted between them.
     if formatted.exists() and directory.exists():
         return
     shutil.rmtree(directory, ignore_errors=True)
     directory.mkdir(mode=0o700)
-    cluster_id = uuid.uuid4().hex[:21] + "A"  # Sixteen bytes in base 64.
-    command = [*java_command("kafka.tools.StorageTool"), "format", "-t", cluster_id, "-c", "run/kafka.properties"]
-    with home.log("kafka").open("a") as output:
+    # Sixteen bytes in base 64, and the same for every node of the stack.
+    cluster_id = hashlib.sha256(bytes(home.path)).hexdigest()[:21] + "A"
+    command = [*java_command("kafka.tools.StorageTool"), "format", "-t", cluster_id, "-c", f"run/{name}.properties"]
+    with home.log(name).open("a") as output:
         if subprocess.run(command, cwd=home.path, stdout=output, stderr=output).returncode:
-            raise StackError(with_log("kafka could not create its data directory", home.log("kafka")))
+            raise StackError(with_log(f"{name} could not create its data directory", home.log(name)))
     formatted.touch()
 
 
-def is_ready(state: State) -> bool:
+def is_ready(state: State, name: str = "kafka") -> bool:
     """Sends an ApiVersions request, since a port can be open before the broker behind it answers."""
     request = struct.pack(">hhih", 18, 0, 1, -1)
     try:
-        with socket.create_connection((HOST, state.ports["kafka"]), timeout=2) as connection:
+        with socket.create_connection((HOST, state.ports[name]), timeout=2) as connection:
             connection.sendall(struct.pack(">i", len(request)) + request)
             return bool(connection.recv(4096))
     except OSError:

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from stack.proxy import Proxy
 from tests.api.server import web_server
-from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.django_db(databases=["default", "orders"], transaction=True)

@@ -23,8 +23,8 @@ from outbox.conf import databases, options
 from outbox.inbox import batches
 from outbox.inbox.messages import Record
 from outbox.models import Offset, OutboxEvent, ParkedMessage
+from stack.proxy import Proxy
 from tests.avro.answers import answering
-from tests.support.proxy import Proxy
 
 DB = "orders"
 pytestmark = pytest.mark.django_db(databases=databases())

@@ -4,7 +4,7 @@ import pytest
 
 from caching import versioned
 from caching.breaker import Breaker
-from tests.support.proxy import Proxy
+from stack.proxy import Proxy
 
 
 @pytest.fixture(autouse=True)

@@ -4,9 +4,9 @@ import uuid
 
 import pytest
 
+from stack.proxy import Proxy
 from tests.api.server import web_server
 from tests.outbox.tally import Counted, write
-from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.django_db(databases="__all__", transaction=True)]

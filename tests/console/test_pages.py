@@ -6,10 +6,10 @@ import uuid
 import pytest
 
 from outbox.models import OutboxEvent
+from stack.proxy import Proxy
 from tests.outbox.tally import DB, Counted, record, write
 from tests.outbox.views import parked
 from tests.support.history import fill_outbox
-from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.django_db(databases="__all__", transaction=True)
 

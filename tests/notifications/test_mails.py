@@ -7,11 +7,11 @@ from contracts.orders import OrderCancelled, OrderConfirmed, OrderShipped
 from notifications import services, wording
 from notifications.models import Mail, Status
 from orders.models import CancelReason
+from stack.proxy import Proxy
 from tests.intents.steps import in_thread, until_blocked_or_done
 from tests.notifications.steps import announce, send_all, send_next
 from tests.support.mail import mails_about
 from tests.support.processes import spawn
-from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.django_db(databases=["default", "notifications"], transaction=True)
 

@@ -12,11 +12,11 @@ from outbox import broker, consumers
 from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage
 from outbox.relay.core import Relay
 from payments.models import Payment
+from stack.proxy import Proxy
 from tests.api.server import web_server
 from tests.observability.scraping import parse
 from tests.orders import shop
 from tests.payments import steps
-from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.django_db(databases="__all__", transaction=True)

@@ -8,12 +8,12 @@ from outbox.errors import Unavailable
 from outbox.inbox import batches, offsets
 from outbox.models import Offset, ProcessedEvent
 from outbox.testing import published
+from stack.proxy import Proxy
 from tests.outbox import tally
 from tests.outbox.tally import DB, Noted, effects, expected, plant, record, sql, total
 from tests.outbox.views import parked, read_until, records, stored_offset
 from tests.support import kafka
 from tests.support.processes import at_once
-from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 

@@ -13,9 +13,9 @@ from payments.handlers import consumer
 from payments.models import Payment
 from payments.services import unattended_for
 from stack.gateway.api import SLOW_SECONDS
+from stack.proxy import Proxy
 from tests.payments.steps import committing, events, in_background, make_due, order_created, payment, place, settle_next
 from tests.support.processes import spawn
-from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 pytestmark = committing

@@ -8,8 +8,8 @@ import pytest
 from django.db import connections
 
 from orders.streams.watcher import POLL_SECONDS
+from stack.proxy import Proxy
 from tests.shop.live import advance, as_listener, events, granian, new_orders
-from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.django_db(databases=["default", "orders"], transaction=True)]

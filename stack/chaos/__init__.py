@@ -1,0 +1,1 @@
+"""`./dev chaos`: breaks a stack of its own under load, then audits it. See `docs/chaos.md`."""

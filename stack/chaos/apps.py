@@ -1,0 +1,14 @@
+import os
+
+from django.apps import AppConfig
+
+from stack.chaos import points, sabotage
+
+
+class Chaos(AppConfig):
+    name = "stack.chaos"
+
+    def ready(self) -> None:
+        if chosen := os.environ.get(sabotage.VARIABLE):
+            sabotage.SABOTAGES[chosen].apply()
+        points.install()

@@ -1,0 +1,66 @@
+"""Keeps orders arriving while the faults strike, and times how soon work resumes after each."""
+
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from random import Random
+
+import psycopg
+
+from stack.chaos.customers import PLENTIFUL, Customers, Purchase
+from stack.chaos.shop import Shop
+
+ORDERS_PER_SECOND = 15
+CLIENTS = 16
+MOST_UNFINISHED = 150  # Past this the customers wait, so that a slow machine is not buried.
+PROBES = 6  # Enough to cross nearly every process, since twins share the partitions.
+PATIENCE_SECONDS = 90
+
+
+@contextmanager
+def running(customers: Customers, shop: Shop, seed: int) -> Iterator[None]:
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        arrivals = thread.submit(_arrive, customers, shop, Random(seed), stop)
+        try:
+            yield
+        except BaseException:
+            customers.gone.set()
+            raise
+        finally:
+            stop.set()
+    arrivals.result()
+
+
+def _arrive(customers: Customers, shop: Shop, random: Random, stop: threading.Event) -> None:
+    visits: list[Future[None]] = []
+    free = threading.Semaphore(CLIENTS)
+    with ThreadPoolExecutor(CLIENTS) as clients:
+        while not stop.is_set():
+            second_ends = time.monotonic() + 1
+            unfinished = 0
+            with suppress(psycopg.OperationalError):
+                unfinished = shop.unfinished()
+            for left in range(min(ORDERS_PER_SECOND, MOST_UNFINISHED - unfinished), 0, -1):
+                if free.acquire(blocking=False):
+                    visits.append(clients.submit(customers.buy, Purchase.draw(random, len(visits))))
+                    visits[-1].add_done_callback(lambda _: free.release())
+                stop.wait((second_ends - time.monotonic()) / left)
+            stop.wait(second_ends - time.monotonic())
+    for visit in visits:
+        visit.result()
+
+
+def recovery(customers: Customers, shop: Shop) -> float | None:
+    """Places some plain orders now. Returns the seconds until all have ended, or None if they do not."""
+    started = time.monotonic()
+    probes = [Purchase({sku: 1}) for sku in list(PLENTIFUL)[:PROBES]]
+    for probe in probes:
+        customers.buy(probe)
+    while shop.unfinished([probe.answers[0]["id"] for probe in probes]):
+        if time.monotonic() - started > PATIENCE_SECONDS:
+            return None
+        time.sleep(0.2)
+    return time.monotonic() - started

@@ -1,0 +1,81 @@
+"""Each of these removes one protection from outside the production code, to show that the audit notices."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+from unittest.mock import patch
+
+VARIABLE = "ORDERBOX_SABOTAGE"
+
+
+@dataclass(frozen=True)
+class Sabotage:
+    apply: Callable[[], object]  # Called in each process of the application, once Django's models can be imported.
+    fault: str  # What the missing protection would have absorbed.
+
+
+def _send_directly(*, after_commit: bool) -> None:
+    """Checkout sends its event to Kafka itself, and leaves nothing in the outbox."""
+    from django.db import transaction
+    from kafka import KafkaProducer
+
+    from outbox import broker, publish
+    from outbox.models import OutboxEvent
+
+    producer = cache(lambda: KafkaProducer(**broker.client_options(acks="all")))
+
+    def send(row: OutboxEvent) -> None:
+        headers = [(header, str(getattr(row, column)).encode()) for header, column in OutboxEvent.HEADERS.items()]
+        producer().send(broker.topic(row.aggregate_type), bytes(row.payload), row.aggregate_id.encode(), headers).get()
+
+    def publish_without_an_outbox(event: Any, *, using: str) -> object:
+        published = publish(event, using=using)  # For the encoding and the sequence number.
+        written = OutboxEvent.objects.using(using).filter(id=published.id)
+        row = written.get()
+        written.delete()
+        if after_commit:
+            transaction.on_commit(partial(send, row), using=using)
+        else:
+            send(row)
+        return published
+
+    patch("orders.checkout.publish", publish_without_an_outbox).start()
+
+
+def _skip_the_duplicate_check() -> None:
+    """Consumers look neither at the ids that they have processed nor at sequence numbers."""
+    from outbox.inbox import ledger, rules
+
+    patch.object(ledger.Ledger, "known", lambda self, messages: set()).start()
+    patch.object(rules, "turn", lambda message, line, **_: rules.Turn.NOW).start()
+    patch.object(ledger, "_RECORD", f"{ledger._RECORD} ON CONFLICT DO NOTHING").start()
+
+
+def _commit_offsets_first() -> None:
+    """A batch's offsets commit before its handlers run, as they can with a client's auto-commit."""
+    from outbox.inbox import batches, offsets
+
+    consume = batches.consume
+
+    def consume_after_committing(consumer: Any, records: list[Any], positions: offsets.Positions) -> None:
+        ends = {(record.topic, record.partition): record.offset + 1 for record in records}
+        offsets.advance(consumer, positions, ends)
+        positions.update(ends)
+        consume(consumer, records, positions)
+
+    patch.object(batches, "consume", consume_after_committing).start()
+
+
+def _send_no_gateway_key() -> None:
+    # Stripe's SDK then makes up a key for each call, which protects no retry of ours.
+    patch("payments.gateway._key", lambda payment, operation: {}).start()
+
+
+SABOTAGES = {
+    "send-after-commit": Sabotage(partial(_send_directly, after_commit=True), "kill-at:after-order-commit"),
+    "send-before-commit": Sabotage(partial(_send_directly, after_commit=False), "kill-at:before-order-commit"),
+    "no-duplicate-check": Sabotage(_skip_the_duplicate_check, "republish:recent"),
+    "offsets-first": Sabotage(_commit_offsets_first, "kill-at:after-handler"),
+    "no-gateway-key": Sabotage(_send_no_gateway_key, "gateway:lost-replies"),
+}

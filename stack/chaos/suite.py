@@ -1,0 +1,93 @@
+"""One run: start a stack, strike it under load, let it heal, and judge it."""
+
+import shutil
+import tempfile
+import time
+from typing import Any
+
+from stack.chaos import layout, load, report, sabotage, verdict
+from stack.chaos.customers import PLENTIFUL, SCARCE, Customers
+from stack.chaos.faults import Vandal
+from stack.chaos.options import Options
+from stack.chaos.report import Strike
+from stack.chaos.shop import Shop
+from stack.progress import console, step
+from stack.runtime import Stack
+
+HEALING_SECONDS = 180  # A mail whose worker was killed waits a minute for its lease to end.
+
+
+def main(options: Options) -> int:
+    title = f"Seed {options.seed}, {options.relay} relay, {options.brokers} broker{'s' * (options.brokers > 1)}"
+    title += f", sabotaged by {options.sabotage}" if options.sabotage else ""
+    console.print(title, style="bold")
+    variables = {sabotage.VARIABLE: options.sabotage or ""}
+    processes = layout.build(brokers=options.brokers, twins=not options.sabotage, variables=variables)
+    with Stack.temporary(layout=processes) as stack:
+        clean = False
+        try:
+            stack.up_servers("kafka")
+            with layout.proxies(stack.home.load()) as proxies:
+                stack.up(relay=options.relay)
+                lines, clean = _run(stack, Vandal(stack, proxies, options.seed), options)
+        finally:
+            if not (clean or options.sabotage) and stack.home.logs.exists():
+                kept = shutil.copytree(stack.home.logs, tempfile.mkdtemp(prefix="chaos-logs-"), dirs_exist_ok=True)
+                console.print(f"The logs are in {kept}")
+    print("", title, *lines, "Clean." if clean else "Failed.", sep="\n")
+    return 0 if clean else 1
+
+
+def _run(stack: Stack, vandal: Vandal, options: Options) -> tuple[list[str], bool]:
+    shop, customers = Shop(stack), Customers(stack.env)
+    samples = shop.orders().keys()
+    with step("Stocking the shelves"):
+        customers.stock_the_shelves()
+    with load.running(customers, shop, options.seed):
+        strikes = _strike(vandal, customers, shop, options)
+    with step("Waiting for the work to end, and auditing"):
+        audit = _settled_audit(shop)
+    orders = {id: order for id, order in shop.orders().items() if id not in samples}
+    shown = {sku: customers.available(sku) for sku in PLENTIFUL | SCARCE}
+    findings = [
+        *verdict.of_audit(audit),
+        *verdict.of_orders(customers, orders),
+        *verdict.of_stock(customers.purchases, orders, shop.on_hand(), shown),
+        *((verdict.STUCK, f"work did not resume after {strike}") for strike in strikes if strike.recovery is None),
+    ]
+    return list(report.lines(orders, strikes, findings, audit, customers.replays)), not findings
+
+
+def _strike(vandal: Vandal, customers: Customers, shop: Shop, options: Options) -> list[Strike]:
+    """One fault at a time, spread over the orders."""
+    strikes = []
+    for number, fault in enumerate(options.faults, 1):
+        _wait_for_orders(customers, options.orders * number // (len(options.faults) + 1))
+        console.print(f"{number:3}/{len(options.faults)} {len(customers.purchases):7,} orders  {fault} ...", end=" ")
+        victim = vandal.strike(fault)
+        strikes.append(Strike(fault, victim, seconds := load.recovery(customers, shop)))
+        outcome = "work did not resume" if seconds is None else f"work resumed in {seconds:.1f} s"
+        console.print(f"{victim}, " * (victim != fault.target) + outcome, style="green" if seconds else "red")
+    _wait_for_orders(customers, options.orders)
+    return strikes
+
+
+def _wait_for_orders(customers: Customers, count: int) -> None:
+    """Gives up when they have stopped coming, as they do behind too many that are stuck."""
+    placed, since = -1, 0.0
+    while placed < count and (not since or time.monotonic() - since < load.PATIENCE_SECONDS):
+        if len(customers.purchases) > placed:
+            placed, since = len(customers.purchases), time.monotonic()
+        time.sleep(0.1)
+
+
+def _settled_audit(shop: Shop) -> dict[str, Any]:
+    """The first audit that finds a violation or nothing in flight. Nobody repairs anything meanwhile."""
+    deadline = time.monotonic() + HEALING_SECONDS
+    while True:
+        audit = shop.audit()
+        if (audit["violations"] and not audit["unreachable"]) or time.monotonic() > deadline:
+            return audit
+        if audit["result"] == "clean" and not audit["in_flight"]:
+            return audit
+        time.sleep(3)

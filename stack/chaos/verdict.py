@@ -1,0 +1,72 @@
+"""Sorts what went wrong, by the audit and by what the customers were told, into the kinds that the report counts."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+from stack.chaos.customers import PLENTIFUL, PRICE, SCARCE, Customers, Purchase
+from stack.chaos.shop import Order
+
+KINDS = LOST, DOUBLED, CHARGED_TWICE, OVERSOLD, STUCK, OTHER = (
+    "lost",
+    "doubled",
+    "charged twice",
+    "oversold",
+    "stuck",
+    "otherwise wrong",
+)
+KIND_OF_RULE = {
+    "committed_events_are_in_kafka": LOST,
+    "sequences_have_no_gaps": LOST,
+    "consumers_apply_every_event": LOST,
+    "consumers_apply_nothing_twice": DOUBLED,
+    "no_order_is_charged_twice": CHARGED_TWICE,
+    "stock_adds_up": OVERSOLD,
+}
+
+Finding = tuple[str, str]  # Its kind, and what is the matter.
+
+
+def of_audit(audit: Mapping[str, Any]) -> Iterator[Finding]:
+    """The stack has been healed and given time, so whatever still waits is stuck."""
+    for offender in audit["offenders"]:
+        kind = KIND_OF_RULE.get(offender["rule"], OTHER) if offender["verdict"] == "violation" else STUCK
+        yield kind, f"audit: {offender['rule']}: {offender['id']}: {offender['detail']}"
+    for outage in audit["unreachable"].values():
+        yield OTHER, f"audit: {outage}"
+
+
+def of_orders(customers: Customers, orders: Mapping[str, Order]) -> Iterator[Finding]:
+    for purchase in customers.purchases:
+        told = purchase.answers[0]
+        order, total = orders.get(told["id"]), PRICE * sum(purchase.basket.values())
+        if any(answer != told for answer in purchase.answers):
+            yield DOUBLED, f"one idempotency key got different answers: {purchase.answers}"
+        if order is None:
+            yield LOST, f"order {told['id']} was accepted, and does not exist"
+        elif order.seconds is None:
+            yield STUCK, f"order {told['id']} is still {order.outcome}"
+        elif order.outcome not in (allowed := purchase.may_end_as()):
+            yield OTHER, f"order {told['id']} ended as {order.outcome}, not as {' or '.join(sorted(allowed))}"
+        elif not total == order.total == Decimal(told["total"]):
+            yield OTHER, f"order {told['id']} is worth {total}, costs {order.total}, and was quoted at {told['total']}"
+    # Every request was repeated until it was answered, so an order that nobody knows of is a second one.
+    for id in orders.keys() - {answer["id"] for purchase in customers.purchases for answer in purchase.answers}:
+        yield DOUBLED, f"order {id} exists, and no customer was told of it"
+    for surprise, count in customers.surprises.items():
+        yield OTHER, f"{surprise}, {count} times"
+
+
+def of_stock(
+    purchases: list[Purchase], orders: Mapping[str, Order], on_hand: Mapping[str, int], shown: Mapping[str, int]
+) -> Iterator[Finding]:
+    """`shown` is what the API, and so the cache, says is available."""
+    shipped: Counter[str] = Counter()
+    for purchase in purchases:
+        if (order := orders.get(purchase.answers[0]["id"])) and order.outcome == "shipped":
+            shipped.update(purchase.basket)
+    for sku, stocked in (PLENTIFUL | SCARCE).items():
+        if not on_hand[sku] == shown[sku] == stocked - shipped[sku]:
+            counts = f"{stocked} stocked, {shipped[sku]} shipped, {on_hand[sku]} on hand, {shown[sku]} shown"
+            yield OVERSOLD if shipped[sku] > stocked else OTHER, f"{sku}: {counts}"
