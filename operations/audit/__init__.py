@@ -1,0 +1,1 @@
+"""Checks the promises across the databases, Kafka and the gateway. `docs/audit.md` explains the method."""

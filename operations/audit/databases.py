@@ -1,0 +1,128 @@
+"""Copies the services' tables into the evidence."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db import Error, connections, transaction
+
+from operations.audit.evidence import FROM_DATABASES, Evidence, Window
+from outbox import consumers
+from outbox.errors import Unavailable
+
+SERVICES = ("orders", "payments", "inventory", "shipping", "notifications")
+
+_AT = "date_part('epoch', created_at)"
+_BASKET = """(SELECT string_agg(quantity || ' x ' || sku, ', ' ORDER BY sku COLLATE "C") FROM ({}) line)"""
+_ORDERED = _BASKET.format(
+    "SELECT item->>'sku' AS sku, sum((item->>'quantity')::int) AS quantity FROM jsonb_array_elements(items) item "
+    "GROUP BY 1"
+)
+_RESERVED = _BASKET.format(
+    "SELECT sku, quantity FROM inventory_reservationline JOIN inventory_product product ON product.id = product_id "
+    "WHERE reservation_id = inventory_reservation.id"
+)
+
+# For each table of the evidence: its databases, its source, the key there, and the other columns.
+SOURCES = {
+    "counters": (SERVICES, "outbox_counter", "aggregate_id", "aggregate_type, sequence"),
+    "events": (
+        SERVICES,
+        "outbox_event",
+        "aggregate_id",
+        f"aggregate_type, sequence, id::text, event_type, {_AT}, status, causation_id, discarded",
+    ),
+    # Before progress and processed ids, or a message that left here meanwhile would be seen in neither place.
+    "parked": (
+        SERVICES,
+        "outbox_parkedmessage",
+        "aggregate_id",
+        "consumer, event_id, event_type, state, date_part('epoch', parked_at)",
+    ),
+    "progress": (SERVICES, "outbox_progress", "aggregate_id", "aggregate_type, consumer, sequence"),
+    "orders": (
+        ("orders",),
+        "orders_order",
+        "id",
+        f"status, step, confirmed_at IS NOT NULL, (total * 100)::bigint, lower(currency), {_ORDERED}, {_AT}",
+    ),
+    "payments": (
+        ("payments",),
+        "payments_payment",
+        "order_id",
+        f"status, intent_id, due_at IS NOT NULL, version, {_AT}",
+    ),
+    "reservations": (("inventory",), "inventory_reservation", "order_id", f"status, {_RESERVED}, {_AT}"),
+    "shipments": (("shipping",), "shipping_shipment", "order_id", f"status, {_AT}"),
+    "mails": (("notifications",), "notifications_mail", "order_id", "kind"),
+}
+
+# One statement, and so one snapshot: a popular product never stands still for two readings.
+_MISCOUNTED = """
+    SELECT sku, reserved, coalesce(held, 0) FROM inventory_product product LEFT JOIN (
+        SELECT product_id, sum(quantity) AS held FROM inventory_reservationline
+        JOIN inventory_reservation reservation ON reservation.id = reservation_id AND status = 'reserved' GROUP BY 1
+    ) lines ON product_id = product.id WHERE reserved <> coalesce(held, 0)
+"""
+_UUID = "-".join("[0-9a-f]" * length for length in (8, 4, 4, 4, 12))
+
+
+def rows(alias: str, query: str, *parameters: Any) -> Iterator[tuple[Any, ...]]:
+    """Stream one query from a transaction in which PostgreSQL refuses every write."""
+    connection = connections[alias]
+    try:
+        with transaction.atomic(using=alias), connection.cursor() as sql, connection.wrap_database_errors:
+            sql.execute("SET TRANSACTION READ ONLY")
+            # In chunks off the socket, which needs no server-side cursor and so works behind a pooler.
+            with closing(sql.stream(query, parameters or None, size=1000)) as stream:
+                yield from stream
+    except (Error, ImproperlyConfigured) as error:
+        raise Unavailable(f"The database {alias}: {' '.join(str(error).split())}") from error
+
+
+def choose_scope(evidence: Evidence, window: Window) -> None:
+    """Put in scope every key to which something happened in the window, in any server."""
+    for table, (aliases, source, key, _) in SOURCES.items():
+        if FROM_DATABASES[table].endswith(" at") or table == "events":
+            at = "date_part('epoch', parked_at)" if table == "parked" else _AT
+            for alias in aliases:
+                query = f"SELECT {key}::text FROM {source} WHERE {at} >= %s AND {at} < %s"
+                evidence.add("scope", rows(alias, query, *window))
+    for table in ("records", "intents"):
+        evidence.sql.execute(f"INSERT OR IGNORE INTO scope SELECT key FROM {table} WHERE at >= ? AND at < ?", window)
+
+
+def read(evidence: Evidence, *, scoped: bool) -> None:
+    """Replace the evidence from the databases: all of it, or that about the keys in scope."""
+    for alias in SERVICES:
+        # First, since an offset that has passed a record proves something only about rows that are read after it.
+        evidence.add(
+            "offsets", rows(alias, "SELECT consumer, topic, partition, topic_id, next_offset FROM outbox_offset")
+        )
+    for table, (aliases, source, key, columns) in SOURCES.items():
+        evidence.sql.execute(f"DELETE FROM {table}")
+        query = f"SELECT {key}::text, {columns} FROM {source}"
+        scope = "SELECT key FROM scope" + ("" if key == "aggregate_id" else f" WHERE key GLOB '{_UUID}'")
+        for alias in aliases:
+            if not scoped:
+                evidence.add(table, rows(alias, query))
+                continue
+            for keys in evidence.batches(scope):
+                evidence.add(table, rows(alias, f"{query} WHERE {key} = ANY(%s)", keys))
+
+
+def read_processed(evidence: Evidence) -> None:
+    """A consumer's progress accounts for nearly every event, so fetch the ids only of the rest, and of discards."""
+    query = "SELECT event_id, consumer, outcome FROM outbox_processedevent WHERE "
+    for alias in SERVICES:
+        evidence.add("processed", rows(alias, query + "outcome = 'discarded'"))
+        for ids in evidence.batches("SELECT id FROM owed UNION SELECT id FROM parked"):
+            evidence.add("processed", rows(alias, query + "event_id = ANY(%s)", ids))
+
+
+def read_once(evidence: Evidence) -> None:
+    evidence.add("miscounted", rows("inventory", _MISCOUNTED))
+    for consumer in consumers.registry.values():
+        snapshots, kinds = consumer._snapshot_types(), consumer._aggregate_types()
+        evidence.add("subscriptions", ((consumer.name, kind, kind in snapshots, consumer.start) for kind in kinds))

@@ -1,0 +1,92 @@
+"""Copies the headers of Kafka's records into the evidence. It joins no group, commits nothing and creates no topic."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any
+
+from kafka import TopicPartition
+
+from operations.audit.evidence import CLOCK_MARGIN, Evidence, Window
+from outbox import broker, events
+from outbox.errors import Unavailable
+from outbox.inbox.client import Client
+from outbox.inbox.messages import Message, Record
+
+PATIENCE = 30  # Seconds without progress, after which Kafka counts as down.
+_OPTIONS = {
+    "group_id": None,
+    "enable_auto_commit": False,
+    "allow_auto_create_topics": False,
+    "auto_offset_reset": "earliest",
+    "fetch_max_wait_ms": 100,
+    "fetch_max_bytes": 2**21,  # The default of 50 MB would be most of the audit's memory.
+}
+
+
+class Topics:
+    """Each reading goes on from where the last one ended."""
+
+    def __init__(self, evidence: Evidence, window: Window) -> None:
+        self._evidence = evidence
+        self._since = window.since - CLOCK_MARGIN
+        self._positions: dict[TopicPartition, int] = {}
+
+    def read(self) -> None:
+        # By name and not by prefix: other topics, such as Debezium's row changes, hold no events.
+        aggregates = {aggregate for aggregate, _ in events.registry}
+        aggregates.update(name for (name,) in self._evidence.sql.execute("SELECT DISTINCT aggregate FROM counters"))
+        with broker.reachable(), closing(Client(**broker.client_options() | _OPTIONS)) as kafka:
+            existing = kafka.topics()
+            names = {broker.topic(name): name for name in aggregates if broker.topic(name) in existing}
+            partitions = [TopicPartition(name, n) for name in names for n in kafka.partitions_for_topic(name)]
+            if not partitions:
+                return
+            logs = kafka.logs(partitions)
+            self._evidence.add("logs", ((names[t], n, t, log.topic_id) for (t, n), log in logs.items()))
+            for partition in partitions:
+                log = logs[partition]
+                if partition not in self._positions:
+                    first = _first_since(kafka, partition, self._since) if self._since > 0 else None
+                    self._positions[partition] = first.offset if first else log.end if self._since > 0 else log.start
+            self._copy(kafka, {p: logs[p].end for p in partitions if self._positions[p] < logs[p].end})
+            # Afterwards, since retention goes on while we read.
+            for partition in (p for p, start in kafka.beginning_offsets(partitions, PATIENCE * 1000).items() if start):
+                oldest, name = _first_since(kafka, partition, 0), names[partition.topic]
+                horizon = (oldest.timestamp / 1000 if oldest else time.time()) + CLOCK_MARGIN
+                self._evidence.horizons[name] = max(horizon, self._evidence.horizons.get(name, -math.inf))
+
+    def _copy(self, kafka: Client, ends: dict[TopicPartition, int]) -> None:
+        if not ends:
+            return
+        kafka.assign(list(ends))
+        for partition in ends:
+            kafka.seek(partition, self._positions[partition])
+        deadline = time.monotonic() + PATIENCE
+        while ends:
+            for records in kafka.poll(timeout_ms=200, max_records=2000).values():
+                self._evidence.add("records", _rows(records))
+            for partition, end in list(ends.items()):
+                if (position := kafka.position(partition, timeout_ms=PATIENCE * 1000) or 0) > self._positions[
+                    partition
+                ]:
+                    self._positions[partition], deadline = position, time.monotonic() + PATIENCE
+                if position >= end:
+                    kafka.pause(partition)
+                    del ends[partition]
+            if ends and time.monotonic() > deadline:
+                raise Unavailable(f"Kafka: {next(iter(ends)).topic} gave no record for {PATIENCE} s")
+
+
+def _first_since(kafka: Client, partition: TopicPartition, at: float) -> Any:
+    return kafka.offsets_for_times({partition: int(at * 1000)}, timeout_ms=PATIENCE * 1000)[partition]
+
+
+def _rows(records: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    for it in records:
+        message = Message.read(Record(it.topic, it.partition, it.offset, it.key, None, it.headers))
+        if not message.problem:  # An unreadable record is no event. Its consumers park it, and that is reported.
+            aggregate, key = message.aggregate
+            at = message.time.timestamp() if message.time else it.timestamp / 1000
+            yield key, aggregate, message.sequence, message.id, message.type, at, it.partition, it.offset

@@ -1,0 +1,109 @@
+"""What looks wrong and is not. One shop goes through all of it, and is audited after each stage."""
+
+import uuid
+from datetime import timedelta
+from unittest.mock import patch
+
+import pytest
+from django.conf import settings
+from django.test import override_settings
+from kafka import TopicPartition
+
+from config.services import SERVICES
+from inventory.services import sell
+from operations.audit import databases
+from orders.services import request_cancellation
+from outbox import PermanentError, broker, repair, retention
+from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent
+from tests.audit.world import MARKS, about, audit, open_world, sql
+from tests.support import kafka
+
+pytestmark = MARKS
+
+
+@pytest.fixture(scope="module")
+def stages(request):
+    with open_world(request) as world:
+        yield dict(live(world))
+
+
+def live(world):
+    world.stock("LEAFLET", price="0")
+    world.stock("RARE", on_hand=1)
+    world.lost.add(("orders", "MUG"))
+    world.stock("MUG")
+    world.settle()
+    world.lost.clear()
+    world.stock("MUG", price="11")  # It supersedes a snapshot that orders never saw.
+    shipped = world.order()
+    world.order("LEAFLET"), world.order("RARE"), world.order(card="pm_card_chargeDeclined")
+    request_cancellation(world.order())
+    yield "unsent", (shipped, audit())
+    world.relay()
+    yield "unread", (shipped, audit())
+
+    # The pipeline does all its work after Kafka and the gateway have been read, and before the databases are.
+    read, turns = databases.read, iter([world.settle])
+    with patch.object(databases, "read", lambda *a, **k: (next(turns, int)(), read(*a, **k))):
+        yield "moving", (shipped, audit())
+
+    world.hold(shipped, confirm=False), world.hold(str(uuid.uuid4()), confirm=False)
+    created = world.record(shipped, "OrderCreated")
+    kafka.produce([created, created._replace(topic=broker.topic("public.outbox_event"), key=b"{}")])
+    world.settle()
+    yield "repeats", (shipped, audit())
+
+    parked = world.order()
+    with patch("inventory.services.sell", side_effect=PermanentError("broken")):
+        world.settle()
+    yield "parked", (parked, audit())
+    repair.discard(ParkedMessage.objects.using("inventory").all())
+    yield "discarded", (parked, audit())
+
+    refused = world.order()
+    sql("orders", "UPDATE outbox_event SET status = 'REFUSED' WHERE aggregate_id = %s", refused)
+    yield "refused", (refused, audit())
+    repair.resend_refused(OutboxEvent.objects.using("orders").all())
+    world.settle()
+
+    # The purge takes the record of the discard too, so the operator first does by hand what was discarded.
+    sell(uuid.UUID(parked))
+    world.settle()
+    with override_settings(OUTBOX=settings.OUTBOX | {"KEEP_SENT": timedelta(0), "KEEP_PROCESSED": timedelta(0)}):
+        for alias in SERVICES:
+            retention.clean_up(alias)
+            assert not OutboxEvent.objects.using(alias).exists()
+            assert not ProcessedEvent.objects.using(alias).exists()
+    yield "purged", (shipped, audit())
+
+    world.order()
+    world.settle()
+    ends = {TopicPartition(record.topic, 0): record.offset + 1 for record in world.records}
+    with kafka.admin() as admin:
+        admin.delete_records(ends)
+    yield "trimmed", (shipped, audit())
+
+
+@pytest.mark.parametrize("stage", ["moving", "repeats", "purged", "trimmed"])
+def test_a_shop_at_rest_is_clean(stages, stage):
+    _, report = stages[stage]
+    assert (report["code"], report["result"], report["offenders"]) == (0, "clean", [])
+    assert report["examined"]["orders"] >= 5
+    assert (report["examined"]["records"] == 0) == (stage == "trimmed")
+
+
+@pytest.mark.parametrize(
+    ("stage", "verdict", "words"),
+    [
+        ("unsent", "in_flight", "awaits the relay"),
+        ("unread", "in_flight", "payments has yet to read OrderCreated"),
+        ("parked", "waiting", "inventory has parked OrderShipped"),
+        ("discarded", "waiting", "its stock is reserved; inventory was told to discard OrderShipped"),
+        ("refused", "waiting", "refused by Kafka"),
+    ],
+)
+def test_unfinished_work_is_reported_apart(stages, stage, verdict, words):
+    key, report = stages[stage]
+    assert (report["code"], report["violations"]) == (0, 0), report["offenders"]
+    assert any(words in line for line in about(report, key, verdict)), report["offenders"]
+    assert bool(report["in_flight"]) == (verdict == "in_flight")
