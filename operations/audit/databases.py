@@ -23,6 +23,9 @@ _RESERVED = _BASKET.format(
     "SELECT sku, quantity FROM inventory_reservationline JOIN inventory_product product ON product.id = product_id "
     "WHERE reservation_id = inventory_reservation.id"
 )
+# In the parked row's own snapshot. Read apart, a retry that succeeds in between would look like a repeat.
+_HANDLED = """EXISTS (SELECT FROM outbox_processedevent done
+    WHERE (done.event_id, done.consumer) = (outbox_parkedmessage.event_id, outbox_parkedmessage.consumer))"""
 
 # For each table of the evidence: its databases, its source, the key there, and the other columns.
 SOURCES = {
@@ -38,7 +41,7 @@ SOURCES = {
         SERVICES,
         "outbox_parkedmessage",
         "aggregate_id",
-        "consumer, event_id, event_type, state, date_part('epoch', parked_at)",
+        f"consumer, event_id, event_type, state, {_HANDLED}, date_part('epoch', parked_at)",
     ),
     "progress": (SERVICES, "outbox_progress", "aggregate_id", "aggregate_type, consumer, sequence"),
     "orders": (
@@ -117,7 +120,7 @@ def read_processed(evidence: Evidence) -> None:
     query = "SELECT event_id, consumer, outcome FROM outbox_processedevent WHERE "
     for alias in SERVICES:
         evidence.add("processed", rows(alias, query + "outcome = 'discarded'"))
-        for ids in evidence.batches("SELECT id FROM owed UNION SELECT id FROM parked"):
+        for ids in evidence.batches("SELECT DISTINCT id FROM owed"):
             evidence.add("processed", rows(alias, query + "event_id = ANY(%s)", ids))
 
 

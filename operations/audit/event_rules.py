@@ -36,17 +36,17 @@ OWED = """
     WHERE NOT coalesce(e.sequence <= p.sequence, 0)
 """
 
-# Of those, what it has neither handled nor parked, and whether a copy still lies ahead of its offsets.
+# Of those, what it has not parked, whether a copy lies ahead of its offsets, and whether it has the id. The ids are
+# read last of all, so one may be of an event whose effects the other rows do not show yet: that is still `unread`.
 UNAPPLIED = """
     SELECT *, EXISTS (
         SELECT 1 FROM records r CROSS JOIN logs l ON (l.aggregate, l.part) = (r.aggregate, r.part)
         LEFT JOIN offsets o ON (o.consumer, o.topic, o.part) = (e.consumer, l.topic, l.part)
             AND (o.topic_id IN ('', l.topic_id) OR l.topic_id = '')
         WHERE (r.key, r.aggregate, r.id) = (e.key, e.aggregate, e.id) AND r.position >= coalesce(o.position, 0)
-    ) AS unread
+    ) AS unread, EXISTS (SELECT 1 FROM processed p WHERE (p.id, p.consumer) = (e.id, e.consumer)) AS handled
     FROM owed e
-    WHERE NOT EXISTS (SELECT 1 FROM processed p WHERE (p.id, p.consumer) = (e.id, e.consumer))
-      AND NOT EXISTS (SELECT 1 FROM parked p WHERE (p.key, p.id, p.consumer) = (e.key, e.id, e.consumer))
+    WHERE NOT EXISTS (SELECT 1 FROM parked p WHERE (p.key, p.id, p.consumer) = (e.key, e.id, e.consumer))
       AND NOT (snapshot AND EXISTS (
         SELECT 1 FROM counters n WHERE (n.key, n.aggregate) = (e.key, e.aggregate) AND n.sequence > e.sequence))
 """
@@ -131,7 +131,8 @@ RULES = (
         needs=(KAFKA,),
         never=(
             f"""SELECT key, at, printf('%s has read past %s without applying or parking it', consumer, {_EVENT})
-                FROM unapplied e WHERE in_kafka AND NOT unread AND at > :ids_kept_since AND start <> 'latest'""",
+                FROM unapplied e
+                WHERE in_kafka AND NOT unread AND NOT handled AND at > :ids_kept_since AND start <> 'latest'""",
         ),
         in_flight=(
             f"SELECT key, at, printf('%s has yet to read %s', consumer, {_EVENT}) FROM unapplied e WHERE unread",
@@ -140,14 +141,14 @@ RULES = (
         waiting=(
             f"{_PARKED} WHERE state <> 'scheduled'",
             f"""SELECT key, at, printf('Kafka deleted %s before %s read it: republish it', {_EVENT}, consumer)
-                FROM unapplied e WHERE NOT in_kafka AND start = 'first' AND at <= horizon(aggregate)""",
+                FROM unapplied e WHERE NOT in_kafka AND NOT handled AND start = 'first' AND at <= horizon(aggregate)""",
         ),
     ),
     Rule(
         name="consumers_apply_nothing_twice",
         never=(
             """SELECT key, at, printf('%s has handled %s (%s), and has taken it on again', consumer, type, id)
-                FROM parked JOIN processed USING (id, consumer)""",
+                FROM parked WHERE handled""",
             # Commands and dead letters are left out: a deadline or a retry repeats them under one cause.
             """SELECT key, max(at), printf('the message %s caused %s %d times', cause, type, count(*)) FROM events
                 WHERE aggregate IN ('order', 'reservation', 'shipment', 'payment')

@@ -13,7 +13,7 @@ FROM_DATABASES = {
     "counters": "key, aggregate, sequence",
     "events": "key, aggregate, sequence, id, type, at, status, cause, discarded",
     "progress": "key, aggregate, consumer, sequence",
-    "parked": "key, consumer, id, type, state, at",
+    "parked": "key, consumer, id, type, state, handled, at",
     "orders": "key, status, step, confirmed, cents, currency, basket, at",
     "payments": "key, status, intent, due, version, at",
     "reservations": "key, status, basket, at",
