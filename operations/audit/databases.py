@@ -54,7 +54,7 @@ SOURCES = {
         ("payments",),
         "payments_payment",
         "order_id",
-        f"status, intent_id, due_at IS NOT NULL, version, {_AT}",
+        f"status, intent_id, key_generation, due_at IS NOT NULL, version, {_AT}",
     ),
     "reservations": (("inventory",), "inventory_reservation", "order_id", f"status, {_RESERVED}, {_AT}"),
     "shipments": (("shipping",), "shipping_shipment", "order_id", f"status, {_AT}"),

@@ -15,7 +15,7 @@ FROM_DATABASES = {
     "progress": "key, aggregate, consumer, sequence",
     "parked": "key, consumer, id, type, state, handled, at",
     "orders": "key, status, step, confirmed, cents, currency, basket, at",
-    "payments": "key, status, intent, due, version, at",
+    "payments": "key, status, intent, generation, due, version, at",
     "reservations": "key, status, basket, at",
     "shipments": "key, status, at",
     "mails": "key, kind",

@@ -2,11 +2,13 @@
 
 from operations.audit.rule import GATEWAY, KAFKA, Rule
 
-# The PaymentIntents that hold or have taken money. An unconfirmed one, left by a lost reply, is harmless.
+# The PaymentIntents that hold or have taken money.
 MONEY = """
     SELECT *, received - (SELECT coalesce(sum(cents), 0) FROM refunds WHERE intent = i.id AND status = 'succeeded') AS kept
     FROM intents i WHERE held OR received
 """
+
+KEY_LIFETIME = 24 * 3600  # Seconds for which Stripe keeps an idempotency key, at least.
 
 _ENDED = "o.status IN ('shipped', 'cancelled')"
 _NO_ORDER = "NOT EXISTS (SELECT 1 FROM orders WHERE key = x.key)"
@@ -50,6 +52,17 @@ RULES = (
             # A payment stores its intent's id before confirming it, so nothing would ever void or refund another.
             """SELECT key, m.at, id || ' has money on it, and is not the PaymentIntent that the payment knows'
                 FROM money m JOIN payments p USING (key) WHERE (held OR kept) AND id <> intent""",
+        ),
+    ),
+    Rule(
+        name="retries_make_no_second_intent",
+        needs=(GATEWAY,),
+        never=(
+            # A spare intent is legitimate only after a spent key, or once the gateway has had time to forget one.
+            f"""SELECT key, max(i.at), printf('%d PaymentIntents, and its idempotency keys account for %d: %s',
+                    count(*), generation, group_concat(id, ', '))
+                FROM intents i JOIN payments USING (key)
+                GROUP BY key HAVING count(*) > generation + (max(i.at) - min(i.at)) / {KEY_LIFETIME}""",
         ),
     ),
     Rule(

@@ -17,6 +17,7 @@ from outbox import PermanentError, broker, repair, retention
 from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent
 from tests.audit.world import MARKS, about, audit, open_world, sql
 from tests.support import kafka
+from tests.support.waiting import eventually
 
 pytestmark = MARKS
 
@@ -47,7 +48,10 @@ def live(world):
     with patch.object(databases, "read", lambda *a, **k: (next(turns, int)(), read(*a, **k))):
         yield "moving", (shipped, audit())
 
-    world.hold(shipped, confirm=False), world.hold(str(uuid.uuid4()), confirm=False)
+    world.hold(str(uuid.uuid4()), confirm=False)
+    spent = world.order()
+    world.gateway.fault("error_after", operation="create", order_id=spent, times=1)
+    eventually(lambda: world.settle() or len(world.gateway.intents(spent)) == 2)  # The second is under a new key.
     created = world.record(shipped, "OrderCreated")
     kafka.produce([created, created._replace(topic=broker.topic("public.outbox_event"), key=b"{}")])
     world.settle()

@@ -39,13 +39,18 @@ def test_without_kafka_its_rules_are_not_called_clean(settings, closed_port):
 
 def test_without_the_gateway_only_money_goes_unchecked(settings, closed_port):
     settings.STRIPE_API_BASE = f"http://127.0.0.1:{closed_port}"
-    assert unchecked(audit()) == {"no_order_is_unknown", "no_order_is_charged_twice", "money_agrees"}
+    assert unchecked(audit()) == {
+        "no_order_is_unknown",
+        "no_order_is_charged_twice",
+        "retries_make_no_second_intent",
+        "money_agrees",
+    }
 
 
 def test_a_refused_key_is_named_and_not_shown(settings):
     settings.STRIPE_API_KEY = "sk_test_wrong"
     code, text, error = run()
-    assert (code, text.count("NOT CHECKED")) == (3, 3)
+    assert (code, text.count("NOT CHECKED")) == (3, 4)
     assert "refused STRIPE_API_KEY" in error
     assert "sk_test" not in text + error
 

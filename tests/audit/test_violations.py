@@ -36,6 +36,7 @@ EXPECTED = [
     ("taken twice", "consumers_apply_nothing_twice", "has taken it on again"),
     ("two holds", "no_order_is_charged_twice", "2 holds or charges"),
     ("two holds", "no_order_is_charged_twice", "not the PaymentIntent that the payment knows"),
+    ("spare intent", "retries_make_no_second_intent", "2 PaymentIntents, and its idempotency keys account for 1"),
     ("given away", "money_agrees", "is shipped, and the gateway holds 0 and has kept 0"),
     ("held for nothing", "money_agrees", "is cancelled, and the gateway holds 2000"),
     ("wrong amount", "money_agrees", "is for 2000 cents of usd, and the order for 2100"),
@@ -87,6 +88,7 @@ def plant(world, ids):
     again.save(using="inventory")
     kafka.produce([with_headers(world.record(ids["number reused"], "OrderCreated"), ce_id=str(uuid.uuid4()))])
     world.hold(ids["two holds"])
+    world.hold(ids["spare intent"], confirm=False)
     world.hold(ids["held for nothing"])
     world.gateway.sdk.refunds.create({"payment_intent": world.gateway.intents(ids["given away"])[0].id})
     line = "reservation_id = (SELECT id FROM inventory_reservation WHERE order_id = %s)"
