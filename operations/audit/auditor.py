@@ -61,6 +61,7 @@ class Audit:
         databases.read(evidence, scoped=scoped)
         evidence.index()
         self.examined = {table: evidence.count(table) for table in ("orders", "events", "records", "intents")}
+        self.examined["duplicates"] = self.examined["records"] - evidence.count("(SELECT DISTINCT id FROM records)")
         for query in order_rules.STOCK_ADDS_UP.never:
             evidence.sql.execute(
                 f"WITH found (key, at, detail) AS ({query}) INSERT INTO verdicts SELECT key, ?, ?, detail FROM found",

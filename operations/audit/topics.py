@@ -10,6 +10,7 @@ from kafka import TopicPartition
 
 from operations.audit.evidence import CLOCK_MARGIN, Evidence, Window
 from outbox import broker, events
+from outbox.conf import options
 from outbox.errors import Unavailable
 from outbox.inbox.client import Client
 from outbox.inbox.messages import Message, Record
@@ -34,9 +35,9 @@ class Topics:
         self._positions: dict[TopicPartition, int] = {}
 
     def read(self) -> None:
-        # By name and not by prefix: other topics, such as Debezium's row changes, hold no events.
         aggregates = {aggregate for aggregate, _ in events.registry}
         aggregates.update(name for (name,) in self._evidence.sql.execute("SELECT DISTINCT aggregate FROM counters"))
+        aggregates -= {capture.aggregate_type for capture in options().debezium.captures}
         with broker.reachable(), closing(Client(**broker.client_options() | _OPTIONS)) as kafka:
             existing = kafka.topics()
             names = {broker.topic(name): name for name in aggregates if broker.topic(name) in existing}

@@ -131,6 +131,12 @@ def test_the_audit_stays_under_200_megabytes(large_shop):
     report = json.loads(out)
     print(f"\n{report['examined']}: {seconds:.0f} s, {megabytes:.0f} MB, load average {os.getloadavg()[0]:.1f}")
     events = ORDERS * events_each + 1  # And the product's.
-    assert report["examined"] == {"orders": ORDERS, "intents": ORDERS, "events": events, "records": events}
+    assert report["examined"] == {
+        "orders": ORDERS,
+        "intents": ORDERS,
+        "events": events,
+        "records": events,
+        "duplicates": 0,
+    }
     assert report["offenders"] == []
     assert megabytes < 200

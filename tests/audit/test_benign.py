@@ -14,6 +14,7 @@ from inventory.services import sell
 from operations.audit import databases
 from orders.services import request_cancellation
 from outbox import PermanentError, broker, repair, retention
+from outbox.inbox.messages import Record
 from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent
 from tests.audit.world import MARKS, about, audit, open_world, sql
 from tests.support import kafka
@@ -53,7 +54,7 @@ def live(world):
     world.gateway.fault("error_after", operation="create", order_id=spent, times=1)
     eventually(lambda: world.settle() or len(world.gateway.intents(spent)) == 2)  # The second is under a new key.
     created = world.record(shipped, "OrderCreated")
-    kafka.produce([created, created._replace(topic=broker.topic("public.outbox_event"), key=b"{}")])
+    kafka.produce([created, row_change(), row_change()])
     world.settle()
     yield "repeats", (shipped, audit())
 
@@ -86,6 +87,19 @@ def live(world):
     with kafka.admin() as admin:
         admin.delete_records(ends)
     yield "trimmed", (shipped, audit())
+
+
+def row_change():
+    """As Debezium sends it: with no number, and with no outbox row behind it."""
+    headers = [("id", b"1772375400000000000"), ("eventType", b"ProductRowChanged")]
+    value = b'{"before": null, "after": {"sku": "MUG", "version": 1}}'
+    return Record(broker.topic("product_row"), 0, 0, b"Struct{id=1}", value, headers)
+
+
+def test_copies_of_events_are_counted_and_row_changes_are_not(stages):
+    before, after = (stages[stage][1]["examined"] for stage in ("unread", "repeats"))
+    assert (before["duplicates"], after["duplicates"]) == (0, 1)
+    assert after["records"] == after["events"] + 1
 
 
 @pytest.mark.parametrize("stage", ["moving", "repeats", "purged", "trimmed"])
