@@ -1,7 +1,7 @@
-"""kafka-python's consumer, with the two things for which we have to reach inside it."""
+"""kafka-python's consumer, with the things for which we have to reach inside it."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kafka import KafkaConsumer, TopicPartition
 
@@ -19,6 +19,18 @@ class Log(NamedTuple):
 
 
 class Client(KafkaConsumer):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        by_leader = self._fetcher._group_list_offset_requests
+
+        # A lookup of offsets skips partitions whose leader is unknown, as during an election, and then raises KeyError
+        # or calls them empty. Only when it knows no leader at all does it wait for metadata and try again.
+        def all_or_none(wanted: dict[TopicPartition, int]) -> Any:
+            groups = by_leader(wanted)
+            return groups if sum(map(len, groups.values())) == len(wanted) else {}
+
+        self._fetcher._group_list_offset_requests = all_or_none
+
     def join_group(self) -> bool:
         """Finish a rebalance if there is one, and return whether this client is now a member.
 

@@ -4,10 +4,13 @@ from contextlib import closing
 
 import pytest
 from kafka import KafkaProducer, TopicPartition
+from kafka.errors import KafkaTimeoutError
 
 from outbox import broker, repair
 from outbox.inbox import lag
 from outbox.inbox import reader as reader_module
+from outbox.inbox.client import Client
+from outbox.inbox.messages import Record
 from outbox.inbox.reader import Reader
 from outbox.models import MissedRange, Offset, OutboxEvent
 from tests.outbox import tally
@@ -128,3 +131,15 @@ def test_a_topic_that_the_broker_compresses_is_read(reader, topic, codec):
     read_until(reader, lambda: total() == 3)
 
     assert effects() == expected(3, 1)
+
+
+def test_a_partition_without_a_known_leader_is_waited_for_and_never_called_empty(topic):
+    broker.create_topics([topic])
+    known, unknown = TopicPartition(topic, 0), TopicPartition(f"{topic}-unknown", 0)
+    with closing(Client(**broker.client_options(allow_auto_create_topics=False))) as client:
+        assert client.end_offsets([known]) == {known: 0}
+        with pytest.raises(KafkaTimeoutError):
+            client.offsets_for_times({known: 0, unknown: 0}, timeout_ms=500)
+
+        kafka.produce([Record(unknown.topic, 0, 0, b"key", b"value", [])])
+        assert client.end_offsets([known, unknown], timeout_ms=10_000) == {known: 0, unknown: 1}
