@@ -14,6 +14,7 @@ name: orderbox
 x-environment: &environment
   SECRET_KEY: ${SECRET_KEY:?run deploy/make-env}
   ALLOWED_HOSTS: localhost,127.0.0.1,web
+  PLAIN_HTTP: "true"
   DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/orderbox
   ORDERS_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/orders
   PAYMENTS_DATABASE_URL: postgres://orderbox:${POSTGRES_PASSWORD}@postgres/payments

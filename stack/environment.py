@@ -20,6 +20,7 @@ def generate(state: State) -> dict[str, str]:
     postgres = f"postgres://orderbox:{state.secret('postgres')}@{state.address('postgres')}"
     return {
         "ORDERBOX_URL": f"http://{state.address('web')}",
+        "PLAIN_HTTP": "true",
         "STAFF_TOKEN": state.secret("staff"),
         "CUSTOMER_TOKEN": state.secret("customer"),
         "OTHER_CUSTOMER_TOKEN": state.secret("other-customer"),

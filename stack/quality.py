@@ -20,7 +20,7 @@ CHECKS = {
     "lint": ("ruff", "check", ".", "dev"),
     "types": ("mypy",),
     "imports": ("lint-imports",),
-    "django": ("python", "manage.py", "check", "--fail-level=WARNING"),
+    "django": ("python", "manage.py", "check", "--deploy", "--fail-level=WARNING"),
     "schemas": ("python", "manage.py", "schemas", "check"),
     "migrations": ("python", "-m", "stack.missing_migrations"),
     "flows": ("python", "manage.py", "flows", "--check"),
