@@ -82,7 +82,8 @@ RULES = (
                   AND at > horizon(aggregate)""",
         ),
         in_flight=(
-            f"SELECT key, at, {_EVENT} || ' awaits the relay' FROM events e WHERE status = 'PENDING' AND NOT {_BLOCKED}",
+            f"""SELECT key, at, {_EVENT} || ' awaits the relay' FROM events e
+                WHERE status = 'PENDING' AND NOT {_BLOCKED}""",
         ),
         waiting=(
             f"""SELECT key, at, {_EVENT} || ' is refused by Kafka, or behind one that is' FROM events e
@@ -120,7 +121,8 @@ RULES = (
                     SELECT *, coalesce(at, (SELECT at FROM orders WHERE key = steps.key), 0) AS earliest
                     FROM steps WHERE sequence > previous + 1
                 )
-                SELECT key, earliest, printf('the %s has no event from #%d to #%d', aggregate, previous + 1, sequence - 1)
+                SELECT key, earliest,
+                    printf('the %s has no event from #%d to #%d', aggregate, previous + 1, sequence - 1)
                 FROM gaps WHERE earliest > horizon(aggregate)""",
             """SELECT key, max(at), printf('%d events share #%d of the %s', count(*), sequence, aggregate) FROM sent
                 WHERE sequence IS NOT NULL GROUP BY key, aggregate, sequence HAVING count(*) > 1""",

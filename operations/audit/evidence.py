@@ -61,9 +61,8 @@ class Evidence:
     def index(self) -> None:
         """Call it after the first reading: sorting once is far cheaper than keeping an index up row by row."""
         for table, columns in KEYED.items():
-            self.sql.execute(
-                f"CREATE INDEX IF NOT EXISTS {table}_key ON {table} ({'key, aggregate' if 'aggregate' in columns else 'key'})"
-            )
+            indexed = "key, aggregate" if "aggregate" in columns else "key"
+            self.sql.execute(f"CREATE INDEX IF NOT EXISTS {table}_key ON {table} ({indexed})")
         self.sql.execute("CREATE INDEX IF NOT EXISTS refunds_intent ON refunds (intent)")
 
     def count(self, table: str) -> int:

@@ -4,7 +4,8 @@ from operations.audit.rule import GATEWAY, KAFKA, Rule
 
 # The PaymentIntents that hold or have taken money.
 MONEY = """
-    SELECT *, received - (SELECT coalesce(sum(cents), 0) FROM refunds WHERE intent = i.id AND status = 'succeeded') AS kept
+    SELECT *,
+        received - (SELECT coalesce(sum(cents), 0) FROM refunds WHERE intent = i.id AND status = 'succeeded') AS kept
     FROM intents i WHERE held OR received
 """
 
@@ -19,7 +20,8 @@ RULES = (
         needs=(KAFKA,),
         eventually=(
             f"SELECT key, at, 'the order is ' || iif(step = '', status, step) FROM orders o WHERE NOT {_ENDED}",
-            f"""SELECT key, o.at, printf('the order is %s, and its shipment is %s', o.status, coalesce(s.status, 'missing'))
+            f"""SELECT key, o.at,
+                    printf('the order is %s, and its shipment is %s', o.status, coalesce(s.status, 'missing'))
                 FROM orders o LEFT JOIN shipments s USING (key)
                 WHERE {_ENDED} AND (o.status = 'shipped') <> (s.status IS 'created')""",
             f"""SELECT key, at, printf('the order is %s, and no mail says so', status) FROM orders o
@@ -78,7 +80,8 @@ RULES = (
                     cents, status, total(held), total(kept))
                 FROM orders o LEFT JOIN money USING (key) WHERE {_ENDED}
                 GROUP BY key HAVING total(held) OR total(kept) <> iif(status = 'shipped', cents, 0)""",
-            f"""SELECT key, o.at, printf('the order is %s, and its payment is %s', o.status, coalesce(p.status, 'missing'))
+            f"""SELECT key, o.at,
+                    printf('the order is %s, and its payment is %s', o.status, coalesce(p.status, 'missing'))
                 FROM orders o LEFT JOIN payments p USING (key) WHERE {_ENDED} AND NOT coalesce(iif(o.status = 'shipped',
                     p.status = 'captured', p.status IN ('failed', 'capture_failed', 'voided', 'refunded')), 0)""",
         ),
@@ -87,11 +90,14 @@ RULES = (
         name="stock_agrees",
         needs=(KAFKA,),
         never=(
-            """SELECT key, o.at, printf('the order is for %s, and %s is %s', o.basket, coalesce(r.basket, 'nothing'), r.status)
-                FROM orders o JOIN reservations r USING (key) WHERE r.status <> 'rejected' AND r.basket IS NOT o.basket""",
+            """SELECT key, o.at,
+                    printf('the order is for %s, and %s is %s', o.basket, coalesce(r.basket, 'nothing'), r.status)
+                FROM orders o JOIN reservations r USING (key)
+                WHERE r.status <> 'rejected' AND r.basket IS NOT o.basket""",
         ),
         eventually=(
-            f"""SELECT key, o.at, printf('the order is %s, and its stock is %s', o.status, coalesce(r.status, 'missing'))
+            f"""SELECT key, o.at,
+                    printf('the order is %s, and its stock is %s', o.status, coalesce(r.status, 'missing'))
                 FROM orders o LEFT JOIN reservations r USING (key) WHERE {_ENDED} AND NOT coalesce(
                     iif(o.status = 'shipped', r.status = 'sold', r.status IN ('released', 'rejected')), 0)""",
         ),

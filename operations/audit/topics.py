@@ -69,9 +69,8 @@ class Topics:
             for records in kafka.poll(timeout_ms=200, max_records=2000).values():
                 self._evidence.add("records", _rows(records))
             for partition, end in list(ends.items()):
-                if (position := kafka.position(partition, timeout_ms=PATIENCE * 1000) or 0) > self._positions[
-                    partition
-                ]:
+                position = kafka.position(partition, timeout_ms=PATIENCE * 1000) or 0
+                if position > self._positions[partition]:
                     self._positions[partition], deadline = position, time.monotonic() + PATIENCE
                 if position >= end:
                     kafka.pause(partition)
