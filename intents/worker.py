@@ -16,6 +16,7 @@ from typing import Generic, TypeVar
 from uuid import uuid4
 
 from django.conf import settings
+from django.core.exceptions import ObjectDoesNotExist
 from django.db import OperationalError, connections
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
@@ -39,6 +40,12 @@ LONGEST_BACKOFF = 8  # Seconds. With the sweeper's period, the longest that work
 
 _slots = threading.BoundedSemaphore(MAX_CALLS)
 
+_CLAIM = """
+    UPDATE {table} SET lease = %s, swept_at = NULL, due_at = statement_timestamp() + %s WHERE {key} = (
+        SELECT {key} FROM {table} WHERE due_at <= statement_timestamp() ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
+    ) RETURNING *
+"""
+
 
 class LeaseLost(Exception):
     """The row is no longer this attempt's, so the attempt must stop."""
@@ -56,6 +63,7 @@ class Worker(Generic[M]):
         self, model: type[M], *, using: str, task: str, timeout: Callable[[], timedelta], about: str, share: float = 1
     ) -> None:
         self._rows = model._default_manager.db_manager(using)
+        self._claim = _CLAIM.format(table=model._meta.db_table, key=model._meta.pk.column)
         self._noun = str(model._meta.verbose_name)
         self._using, self._task, self._timeout, self._about = using, task, timeout, about
         self._max_calls = max(1, int(MAX_CALLS * share))
@@ -91,21 +99,16 @@ class Worker(Generic[M]):
 
     def claim(self) -> M | None:
         """Lease the row that has been due longest."""
-        with watched_transaction(self._using):
-            row = self.due().select_for_update(skip_locked=True).first()
-            if row:
-                row.lease, row.swept_at = uuid4(), None
-                self.renew(row)
-                row.save(update_fields=["lease", "swept_at", "due_at"])
-            return row
+        return next(iter(self._rows.raw(self._claim, [uuid4(), self._timeout() + MARGIN])), None)
 
     @contextmanager
     def fenced(self, claimed: M) -> Iterator[M]:
         """Lock the row as it is now, and save it afterwards, provided that the lease is still the claimant's."""
         with watched_transaction(self._using):
-            row = self._rows.select_for_update().filter(pk=claimed.pk, lease=claimed.lease).first()
-            if row is None:
-                raise LeaseLost
+            try:
+                row = self._rows.select_for_update().get(pk=claimed.pk, lease=claimed.lease)
+            except ObjectDoesNotExist:
+                raise LeaseLost from None
             yield row
             row.save()
 

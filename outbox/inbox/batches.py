@@ -1,6 +1,6 @@
 """The consumer's two kinds of transaction: a batch from Kafka, and a batch of parked messages that are due."""
 
-from django.db.models import QuerySet
+from django.db import connections
 from django.utils import timezone
 
 from outbox.consumers import Consumer
@@ -13,6 +13,12 @@ from outbox.models import ParkedMessage
 from outbox.transactions import watched_transaction
 
 RETRY_BATCH_SIZE = 50
+
+# Asked up to ten times a second, and the ORM would take longer to write it than PostgreSQL does to answer.
+_DUE = f"""
+    SELECT aggregate_type, aggregate_id FROM outbox_parkedmessage
+    WHERE consumer = %s AND state = 'scheduled' AND retry_at <= %s ORDER BY retry_at LIMIT {RETRY_BATCH_SIZE}
+"""
 
 
 def consume(consumer: Consumer, records: list[Record], positions: Positions) -> None:
@@ -56,8 +62,9 @@ def _commit(consumer: Consumer, messages: list[Message], positions: Positions, *
 
 def retry_due(consumer: Consumer) -> int:
     """Offer the parked messages that are due, and what waits behind them. Return how many were due."""
-    due = _due(consumer).order_by("retry_at").values_list("aggregate_type", "aggregate_id")
-    aggregates = list(due[:RETRY_BATCH_SIZE])
+    with connections[consumer.using].cursor() as sql:
+        sql.execute(_DUE, [consumer.name, timezone.now()])
+        aggregates = sql.fetchall()
     if aggregates and not _retry(consumer, set(aggregates)):
         for aggregate in aggregates:
             _retry(consumer, {aggregate})
@@ -70,7 +77,9 @@ def _retry(consumer: Consumer, aggregates: set[Aggregate]) -> bool:
         with watched_transaction(consumer.using):
             delivery = Delivery(consumer, aggregates, guarded=True)
             # Read again under the locks: another process may have made these attempts while this one waited.
-            rows = _due(consumer).filter(aggregate_id__in=[key for _, key in aggregates]).order_by("sequence", "pk")
+            parked = ParkedMessage.objects.using(consumer.using).filter(consumer=consumer.name)
+            due = parked.filter(state=ParkedMessage.State.SCHEDULED, retry_at__lte=timezone.now())
+            rows = due.filter(aggregate_id__in=[key for _, key in aggregates]).order_by("sequence", "pk")
             delivery.offer(message for message in map(Message.unpark, rows) if message.aggregate in aggregates)
             for aggregate, line in delivery.ledger.lines.items():
                 if line.moved and not line.blockers:
@@ -81,8 +90,3 @@ def _retry(consumer: Consumer, aggregates: set[Aggregate]) -> bool:
             raise
         return False
     return True
-
-
-def _due(consumer: Consumer) -> QuerySet[ParkedMessage]:
-    parked = ParkedMessage.objects.using(consumer.using).filter(consumer=consumer.name)
-    return parked.filter(state=ParkedMessage.State.SCHEDULED, retry_at__lte=timezone.now())

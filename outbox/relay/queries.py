@@ -106,8 +106,11 @@ def mark_refused(using: str, event: Outgoing, reason: str, *, its_fault: bool) -
 
 def requeue_due(using: str) -> None:
     """Put refused events back in line once their retry is due."""
-    refused = OutboxEvent.objects.using(using).filter(status=OutboxEvent.Status.REFUSED)
-    refused.filter(retry_at__lte=timezone.now()).update(status=OutboxEvent.Status.PENDING, retry_at=None)
+    with connections[using].cursor() as sql:
+        sql.execute(
+            "UPDATE outbox_event SET status = 'PENDING', retry_at = NULL WHERE status = 'REFUSED' AND retry_at <= %s",
+            [timezone.now()],
+        )
 
 
 def oldest_sendable_age(using: str) -> timedelta:
