@@ -1,9 +1,10 @@
+from contextlib import suppress
 from typing import Any
 
 from django.utils.http import parse_etags
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 from rest_framework import status
-from rest_framework.exceptions import APIException, NotFound
+from rest_framework.exceptions import APIException, NotFound, ValidationError
 from rest_framework.generics import GenericAPIView
 from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.permissions import SAFE_METHODS, IsAdminUser, IsAuthenticated
@@ -37,10 +38,11 @@ class ProductPagination(CursorPagination):
     page_size = 100
 
     def decode_cursor(self, request: Request) -> Cursor | None:
-        cursor = super().decode_cursor(request)
-        if cursor and "\0" in str(cursor.position):  # PostgreSQL would refuse it, and that would be a 500.
-            raise NotFound(self.invalid_cursor_message)
-        return cursor
+        with suppress(NotFound):
+            cursor = super().decode_cursor(request)
+            if not (cursor and "\0" in str(cursor.position)):  # PostgreSQL would refuse it, and that would be a 500.
+                return cursor
+        raise ValidationError({"cursor": "Use a `next` or `previous` link as it is."}, "invalid_cursor")
 
 
 @extend_schema(tags=["products"])

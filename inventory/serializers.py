@@ -17,8 +17,10 @@ class ProductWriteSerializer(serializers.Serializer[Any]):
     on_hand = serializers.IntegerField(min_value=0, max_value=MAX_ON_HAND, help_text="Includes what is reserved.")
 
 
-class ProductSerializer(SkuSerializer, ProductWriteSerializer):
+class ProductSerializer(ProductWriteSerializer):
     """A product and its stock."""
 
+    # Without its validator, whose pattern says what a SKU is not, and which the document would give as what it is.
+    sku = serializers.CharField(max_length=MAX_SKU_LENGTH)
     available = serializers.IntegerField(help_text="What is on hand and not reserved.")
     version = serializers.IntegerField(help_text="Rises with every change. In quotes, it is the ETag.")

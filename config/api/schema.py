@@ -39,6 +39,8 @@ class ProblemAwareSchema(AutoSchema):
             errors["503"] = "`database_unavailable`: try again."
         if "{" in self.path:
             errors["404"] = "It does not exist, or belongs to another customer."
+        if any(parameter["name"] == "cursor" for parameter in operation.get("parameters", ())):
+            errors["400"] = "`invalid_cursor`: use a `next` or `previous` link as it is."
         if "requestBody" in operation:
             errors["400"] = "The body is not valid."
             errors["413"] = "The body is larger than 1 MiB."

@@ -18,7 +18,7 @@ NOT_CHECKED = "positive_data_acceptance"
 def test_every_answer_is_one_that_the_document_describes(staff, tmp_path):
     stock(KETTLE="24.99")
     place(staff)
-    with web_server() as (http, _):
+    with web_server(LOG_LEVEL="ERROR") as (http, _):
         options = {
             "--seed": "1",
             "--max-examples": "40",

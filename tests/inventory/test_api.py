@@ -114,4 +114,6 @@ def test_the_pages_of_the_list_hold_every_product_once(customer):
 
 
 def test_a_forged_cursor_is_refused(customer):
-    assert customer.get("/products", {"cursor": b64encode(b"p=%00").decode()}).status_code == 404
+    response = customer.get("/products", {"cursor": b64encode(b"p=%00").decode()})
+
+    assert (response.status_code, response.json()["code"]) == (400, "invalid_cursor")
