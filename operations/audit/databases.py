@@ -58,7 +58,7 @@ SOURCES = {
     ),
     "reservations": (("inventory",), "inventory_reservation", "order_id", f"status, {_RESERVED}, {_AT}"),
     "shipments": (("shipping",), "shipping_shipment", "order_id", f"status, {_AT}"),
-    "mails": (("notifications",), "notifications_mail", "order_id", "kind"),
+    "mails": (("notifications",), "notifications_mail", "order_id", f"kind, status, {_AT}"),
 }
 
 # One statement, and so one snapshot: a popular product never stands still for two readings.

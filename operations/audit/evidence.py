@@ -18,7 +18,7 @@ FROM_DATABASES = {
     "payments": "key, status, intent, generation, due, version, at",
     "reservations": "key, status, basket, at",
     "shipments": "key, status, at",
-    "mails": "key, kind",
+    "mails": "key, kind, status, at",
 }
 KEYED = FROM_DATABASES | {
     "records": "key, aggregate, sequence, id, type, at, part, position",

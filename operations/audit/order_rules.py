@@ -31,6 +31,7 @@ RULES = (
             "SELECT key, at, 'the cancellation window is open' FROM orders WHERE step = 'window'",
             "SELECT key, at, 'a call to the gateway is due' FROM payments WHERE due",
             "SELECT key, at, 'a call to the carrier is due' FROM shipments WHERE status = 'pending'",
+            "SELECT key, at, 'a mail has yet to be sent' FROM mails WHERE status = 'pending'",
         ),
     ),
     Rule(

@@ -10,7 +10,8 @@ from kafka import TopicPartition
 
 from operations.audit.evidence import CLOCK_MARGIN, Evidence, Window
 from outbox import broker, events
-from outbox.conf import options
+from outbox.conf import databases, options
+from outbox.debezium import slots
 from outbox.errors import Unavailable
 from outbox.inbox.client import Client
 from outbox.inbox.messages import Message, Record
@@ -35,6 +36,8 @@ class Topics:
         self._positions: dict[TopicPartition, int] = {}
 
     def read(self) -> None:
+        if options().relay == "debezium" and options().debezium.delete_at_once:
+            _wait_for_debezium()
         aggregates = {aggregate for aggregate, _ in events.registry}
         aggregates.update(name for (name,) in self._evidence.sql.execute("SELECT DISTINCT aggregate FROM counters"))
         aggregates -= {capture.aggregate_type for capture in options().debezium.captures}
@@ -77,6 +80,16 @@ class Topics:
                     del ends[partition]
             if ends and time.monotonic() > deadline:
                 raise Unavailable(f"Kafka: {next(iter(ends)).topic} gave no record for {PATIENCE} s")
+
+
+def _wait_for_debezium() -> None:
+    """With no row left in the outbox, an event that is still in the WAL would look lost."""
+    deadline = time.monotonic() + PATIENCE
+    for alias, lsn in {alias: slots.current_lsn(alias) for alias in databases()}.items():
+        while not (slot := slots.find(alias)) or slot.confirmed_lsn < lsn:
+            if not slot or time.monotonic() > deadline:
+                raise Unavailable(f"Kafka: Debezium has not caught up with {alias}")
+            time.sleep(0.2)
 
 
 def _first_since(kafka: Client, partition: TopicPartition, at: float) -> Any:

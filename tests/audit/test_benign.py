@@ -58,6 +58,10 @@ def live(world):
     world.settle()
     yield "repeats", (shipped, audit())
 
+    sql("notifications", "UPDATE notifications_mail SET status = 'pending' WHERE order_id = %s", shipped)
+    yield "unmailed", (shipped, audit())
+    sql("notifications", "UPDATE notifications_mail SET status = 'sent' WHERE order_id = %s", shipped)
+
     parked = world.order()
     with patch("inventory.services.sell", side_effect=PermanentError("broken")):
         world.settle()
@@ -115,6 +119,7 @@ def test_a_shop_at_rest_is_clean(stages, stage):
     [
         ("unsent", "in_flight", "awaits the relay"),
         ("unread", "in_flight", "payments has yet to read OrderCreated"),
+        ("unmailed", "in_flight", "a mail has yet to be sent"),
         ("parked", "waiting", "inventory has parked OrderShipped"),
         ("discarded", "waiting", "its stock is reserved; inventory was told to discard OrderShipped"),
         ("refused", "waiting", "refused by Kafka"),

@@ -37,6 +37,14 @@ def test_without_kafka_its_rules_are_not_called_clean(settings, closed_port):
     assert "Kafka" in report["error"]
 
 
+def test_an_outbox_that_keeps_no_rows_is_not_judged_while_debezium_is_behind(settings):
+    debezium = settings.OUTBOX["DEBEZIUM"] | {"DELETE_AT_ONCE": True}
+    settings.OUTBOX = settings.OUTBOX | {"RELAY": "debezium", "DEBEZIUM": debezium}
+    report = audit()
+    assert "committed_events_are_in_kafka" in unchecked(report)
+    assert "Debezium has not caught up" in report["error"]
+
+
 def test_without_the_gateway_only_money_goes_unchecked(settings, closed_port):
     settings.STRIPE_API_BASE = f"http://127.0.0.1:{closed_port}"
     assert unchecked(audit()) == {

@@ -1,5 +1,6 @@
 import math
 import sqlite3
+import traceback
 from contextlib import closing
 from typing import Any
 
@@ -33,6 +34,8 @@ class Command(BaseCommand):
                 audit.run(pause)
             except sqlite3.OperationalError as error:
                 raise CommandError(f"The audit's file in TMPDIR failed: {error}", returncode=INCOMPLETE) from error
+            except Exception as error:  # Python's own exit status for it would mean a violation.
+                raise CommandError(f"The audit failed. {traceback.format_exc()}", returncode=INCOMPLETE) from error
             for line in report.as_json(audit) if json else report.as_text(audit):
                 self.stdout.write(line)
             violations = report.summary(audit)["violations"]
