@@ -27,6 +27,7 @@ class Purchase:
     basket: dict[str, int]
     card: str = GOOD_CARD
     postal_code: str = "10115"
+    browses: bool = False  # Reading a product first keeps it in the cache, where a lost invalidation would show.
     clicks: int = 1  # How often the same request is sent, even though it was answered.
     cancel_after: float | None = None
 
@@ -43,6 +44,7 @@ class Purchase:
             basket,
             card=random.choices([GOOD_CARD, BAD_CARD, "pm_sandbox_lost_reply"], [90, 6, 4])[0],
             postal_code=REFUSED_POSTAL_CODE if random.random() < 0.06 else cls.postal_code,
+            browses=random.random() < 0.2,
             clicks=2 if random.random() < 0.1 else 1,
             cancel_after=random.uniform(0, 0.4) if random.random() < 0.12 else None,
         )
@@ -66,8 +68,9 @@ class Purchase:
 class Customers:
     def __init__(self, env: Mapping[str, str]) -> None:
         self.purchases: list[Purchase] = []
-        self.replays = 0
+        self.replays = self.turned_away = 0
         self.surprises: Counter[str] = Counter()  # Answers that no outage explains.
+        self.probing = False
         self.gone = threading.Event()
         self._env = env
         self._http = urllib3.PoolManager(maxsize=32, retries=False, timeout=10)
@@ -87,6 +90,8 @@ class Customers:
             "payment_method": purchase.card,
             "shipping_address": address | {"postal_code": purchase.postal_code},
         }
+        if purchase.browses:
+            self.available(list(purchase.basket)[-1])
         key = str(uuid.uuid4())
         for _ in range(purchase.clicks):
             answer = self._ask("POST", "/orders", (201,), body, key)
@@ -109,10 +114,12 @@ class Customers:
                 answer = self._http.request(method, self._env["ORDERBOX_URL"] + path, json=body, headers=headers)
             except urllib3.exceptions.HTTPError as error:
                 problem = str(error)
+                self.turned_away += 1
             else:
                 if answer.status in final:
                     return answer
                 problem = f"{answer.status} {answer.data[:200]!r}"
+                self.turned_away += answer.status == 503
                 # A new product is unknown until it has reached the price list.
                 if answer.status != 503 and not any(code in problem for code in ("key_in_use", "unknown_sku")):
                     self.surprises[f"{method} was answered with {problem}"] += 1

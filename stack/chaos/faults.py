@@ -2,8 +2,8 @@
 
 import signal
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from random import Random
 from urllib.parse import urlencode
 
@@ -61,6 +61,17 @@ class Vandal:
                 self._trouble_gateway(GATEWAY_FAULTS[target], seconds)
         return target
 
+    @contextmanager
+    def without(self, *, twins: bool) -> Iterator[None]:
+        """Freezes one of each pair, so that the other has to do the work."""
+        names = {process.name for process in self._stack.layout.application}
+        paired = [name + "-2" * twins for name in names if f"{name}-2" in names]
+        frozen = [process for name in paired for process in leftovers.freeze(self._stack.home, name)]
+        try:
+            yield
+        finally:
+            leftovers.send(frozen, signal.SIGCONT)
+
     def _one_of(self, kind: str) -> str:
         return self._random.choice([it.name for it in self._stack.layout.application if it.name.startswith(kind)])
 
@@ -98,7 +109,9 @@ class Vandal:
         with closing(KafkaAdminClient(bootstrap_servers=state.bootstrap_servers().split(","))) as admin:
             [topic] = admin.describe_topics(["outbox.event.order"])
         first = min(topic["partitions"], key=lambda partition: partition["partition_index"])
-        return state.brokers[int(first["leader_id"]) - 1]
+        if (node := int(first["leader_id"])) < 1:
+            raise StackError("The orders' topic has no leader.")
+        return state.brokers[node - 1]
 
     def _trouble_gateway(self, faults: list[dict[str, object]], seconds: int) -> None:
         env = self._stack.env

@@ -14,7 +14,9 @@ from stack.chaos.shop import Shop
 
 ORDERS_PER_SECOND = 15
 CLIENTS = 16
-MOST_UNFINISHED = 150  # Past this the customers wait, so that a slow machine is not buried.
+# Past so many unfinished orders, customers wait. The load can saturate a small machine, and a recovery would then time
+# the queue for a core, so it eases while the probes are under way.
+MOST_UNFINISHED, MOST_WHILE_PROBING = 30, 12
 PROBES = 6  # Enough to cross nearly every process, since twins share the partitions.
 PATIENCE_SECONDS = 90
 
@@ -43,7 +45,8 @@ def _arrive(customers: Customers, shop: Shop, random: Random, stop: threading.Ev
             unfinished = 0
             with suppress(psycopg.OperationalError):
                 unfinished = shop.unfinished()
-            for left in range(min(ORDERS_PER_SECOND, MOST_UNFINISHED - unfinished), 0, -1):
+            most = MOST_WHILE_PROBING if customers.probing else MOST_UNFINISHED
+            for left in range(min(ORDERS_PER_SECOND, most - unfinished), 0, -1):
                 if free.acquire(blocking=False):
                     visits.append(clients.submit(customers.buy, Purchase.draw(random, len(visits))))
                     visits[-1].add_done_callback(lambda _: free.release())
@@ -55,12 +58,21 @@ def _arrive(customers: Customers, shop: Shop, random: Random, stop: threading.Ev
 
 def recovery(customers: Customers, shop: Shop) -> float | None:
     """Places some plain orders now. Returns the seconds until all have ended, or None if they do not."""
+    customers.probing = True
+    try:
+        return _probe(customers, shop)
+    finally:
+        customers.probing = False
+
+
+def _probe(customers: Customers, shop: Shop) -> float | None:
     started = time.monotonic()
     probes = [Purchase({sku: 1}) for sku in list(PLENTIFUL)[:PROBES]]
     for probe in probes:
         customers.buy(probe)
-    while shop.unfinished([probe.answers[0]["id"] for probe in probes]):
-        if time.monotonic() - started > PATIENCE_SECONDS:
-            return None
+    while (seconds := time.monotonic() - started) < PATIENCE_SECONDS:
+        with suppress(psycopg.OperationalError):
+            if not shop.unfinished([probe.answers[0]["id"] for probe in probes]):
+                return seconds
         time.sleep(0.2)
-    return time.monotonic() - started
+    return None

@@ -9,7 +9,7 @@ from stack.errors import StackError
 
 # By seed, so that any four seeds in a row cover them all.
 CLUSTERS = (("debezium", 3), ("polling", 1), ("debezium", 1), ("polling", 3))
-ORDERS, SABOTAGED_ORDERS, ORDERS_PER_FAULT = 2000, 50, 100
+ORDERS, SABOTAGED_ORDERS, ORDERS_PER_FAULT = 2000, 50, 200
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Options:
     brokers: int
     faults: list[schedule.Fault]
     sabotage: str | None
+    resume_within: float
 
 
 def add_to(parser: ArgumentParser) -> None:
@@ -29,6 +30,7 @@ def add_to(parser: ArgumentParser) -> None:
     option("--relay", choices=["polling", "debezium"], help="default: by the seed")
     option("--brokers", type=int, choices=[1, 3], help="default: by the seed")
     option("--fault", action="append", metavar="NAME", help="only this fault, such as crash:postgres; repeatable")
+    option("--resume-within", type=float, default=15, metavar="SECONDS", help="a slower recovery fails; default: 15")
     option("--sabotage", choices=SABOTAGES, help="remove one protection, so that the run has to fail")
 
 
@@ -46,4 +48,4 @@ def read(given: Namespace) -> Options:
             raise StackError(f"With {relay} and {brokers} broker(s) there is no fault {name}, only: {' '.join(known)}")
     deck = given.fault or ([SABOTAGES[given.sabotage].fault] if given.sabotage else known)
     faults = schedule.draw(given.seed, deck, count=max(len(deck), orders // ORDERS_PER_FAULT))
-    return Options(given.seed, orders, relay, brokers, faults, given.sabotage)
+    return Options(given.seed, orders, relay, brokers, faults, given.sabotage, given.resume_within)

@@ -1,21 +1,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from stack.chaos.schedule import Fault
 from stack.chaos.shop import Order
-from stack.chaos.verdict import KINDS, Finding
+from stack.chaos.verdict import KINDS, Finding, Strike
 
-SHOWN = 3  # Findings of each kind.
-
-
-class Strike(NamedTuple):
-    fault: Fault
-    victim: str
-    recovery: float | None
-
-    def __str__(self) -> str:
-        return f"{self.fault}" + f" ({self.victim})" * (self.victim != self.fault.target)
+SHOWN = 3  # Findings of each of the audit's rules, and of each kind of the others.
 
 
 def lines(
@@ -34,8 +24,11 @@ def lines(
     rows["slowest order"] = f"{max(order.seconds or 0 for order in orders.values()):.1f} s"
     rows["audit"] = f"{audit['result']}, {audit['violations']:,} violations"
     yield from (f"{title:21}{text}" for title, text in rows.items())
-    for kind in KINDS:
-        yield from [f"{kind.upper()} {text}" for found, text in findings if found == kind][:SHOWN]
+    shown: Counter[str] = Counter()
+    for kind, text in findings:
+        shown[rule := text.split(": ")[1] if text.startswith("audit: ") else kind] += 1
+        if shown[rule] <= SHOWN:
+            yield f"{kind.upper()} {text}"
 
 
 def _tally(names: Iterable[str]) -> str:

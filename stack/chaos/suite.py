@@ -9,8 +9,8 @@ from stack.chaos import layout, load, report, sabotage, verdict
 from stack.chaos.customers import PLENTIFUL, SCARCE, Customers
 from stack.chaos.faults import Vandal
 from stack.chaos.options import Options
-from stack.chaos.report import Strike
 from stack.chaos.shop import Shop
+from stack.chaos.verdict import Finding, Strike
 from stack.progress import console, step
 from stack.runtime import Stack
 
@@ -45,15 +45,16 @@ def _run(stack: Stack, vandal: Vandal, options: Options) -> tuple[list[str], boo
         customers.stock_the_shelves()
     with load.running(customers, shop, options.seed):
         strikes = _strike(vandal, customers, shop, options)
+    findings = [] if options.sabotage else _hidden_by_twins(vandal, customers, shop)
     with step("Waiting for the work to end, and auditing"):
         audit = _settled_audit(shop)
     orders = {id: order for id, order in shop.orders().items() if id not in samples}
     shown = {sku: customers.available(sku) for sku in PLENTIFUL | SCARCE}
-    findings = [
+    findings += [
         *verdict.of_audit(audit),
         *verdict.of_orders(customers, orders),
         *verdict.of_stock(customers.purchases, orders, shop.on_hand(), shown),
-        *((verdict.STUCK, f"work did not resume after {strike}") for strike in strikes if strike.recovery is None),
+        *verdict.of_strikes(strikes, options.resume_within),
     ]
     return list(report.lines(orders, strikes, findings, audit, customers.replays)), not findings
 
@@ -64,12 +65,26 @@ def _strike(vandal: Vandal, customers: Customers, shop: Shop, options: Options) 
     for number, fault in enumerate(options.faults, 1):
         _wait_for_orders(customers, options.orders * number // (len(options.faults) + 1))
         console.print(f"{number:3}/{len(options.faults)} {len(customers.purchases):7,} orders  {fault} ...", end=" ")
+        earlier = customers.turned_away
         victim = vandal.strike(fault)
-        strikes.append(Strike(fault, victim, seconds := load.recovery(customers, shop)))
+        turned_away = customers.turned_away - earlier
+        strikes.append(Strike(fault, victim, seconds := load.recovery(customers, shop), turned_away))
         outcome = "work did not resume" if seconds is None else f"work resumed in {seconds:.1f} s"
         console.print(f"{victim}, " * (victim != fault.target) + outcome, style="green" if seconds else "red")
+        if seconds is None:
+            return strikes  # No later fault could be timed, and the audit will say what is stuck.
     _wait_for_orders(customers, options.orders)
     return strikes
+
+
+def _hidden_by_twins(vandal: Vandal, customers: Customers, shop: Shop) -> list[Finding]:
+    """A process that never recovered shows only when its twin cannot cover for it."""
+    findings = []
+    for twins, others in ((False, "twins"), (True, "first processes")):
+        with step(f"Ordering through the {others} alone"), vandal.without(twins=twins):
+            if load.recovery(customers, shop) is None:
+                findings.append((verdict.STUCK, f"the {others} cannot finish an order by themselves"))
+    return findings
 
 
 def _wait_for_orders(customers: Customers, count: int) -> None:

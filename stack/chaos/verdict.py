@@ -1,19 +1,21 @@
 """Sorts what went wrong, by the audit and by what the customers were told, into the kinds that the report counts."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from stack.chaos.customers import PLENTIFUL, PRICE, SCARCE, Customers, Purchase
+from stack.chaos.schedule import Fault
 from stack.chaos.shop import Order
 
-KINDS = LOST, DOUBLED, CHARGED_TWICE, OVERSOLD, STUCK, OTHER = (
+KINDS = LOST, DOUBLED, CHARGED_TWICE, OVERSOLD, STUCK, SLOW, OTHER = (
     "lost",
     "doubled",
     "charged twice",
     "oversold",
     "stuck",
+    "slow to resume",
     "otherwise wrong",
 )
 KIND_OF_RULE = {
@@ -24,8 +26,29 @@ KIND_OF_RULE = {
     "no_order_is_charged_twice": CHARGED_TWICE,
     "stock_adds_up": OVERSOLD,
 }
+NEEDED_FOR_ORDERING = ("web", "postgres", "everything")
 
 Finding = tuple[str, str]  # Its kind, and what is the matter.
+
+
+class Strike(NamedTuple):
+    fault: Fault
+    victim: str
+    recovery: float | None  # In seconds, unless work did not resume.
+    turned_away: int  # Requests that got a 503 or no answer while the fault lasted.
+
+    def __str__(self) -> str:
+        return f"{self.fault}" + f" ({self.victim})" * (self.victim != self.fault.target)
+
+
+def of_strikes(strikes: Iterable[Strike], resume_within: float) -> Iterator[Finding]:
+    for strike in strikes:
+        if strike.recovery is None:
+            yield STUCK, f"work did not resume after {strike}"
+        elif strike.recovery > resume_within and strike.fault.kind != "power-cut":
+            yield SLOW, f"work took {strike.recovery:.1f} s to resume after {strike}"
+        if strike.turned_away and strike.victim not in NEEDED_FOR_ORDERING:
+            yield OTHER, f"{strike.turned_away} requests were turned away during {strike}"
 
 
 def of_audit(audit: Mapping[str, Any]) -> Iterator[Finding]:

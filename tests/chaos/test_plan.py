@@ -3,14 +3,16 @@
 from argparse import ArgumentParser
 from decimal import Decimal
 from pkgutil import resolve_name
+from unittest.mock import patch
 
 import pytest
 
 from stack.chaos import options, schedule, verdict
 from stack.chaos.customers import PLENTIFUL, PRICE, SCARCE, Customers, Purchase
 from stack.chaos.points import POINTS
+from stack.chaos.sabotage import SABOTAGES
 from stack.chaos.shop import Order
-from stack.chaos.verdict import DOUBLED, LOST, OTHER, OVERSOLD, STUCK
+from stack.chaos.verdict import DOUBLED, LOST, OTHER, OVERSOLD, SLOW, STUCK, Strike
 from stack.errors import StackError
 
 
@@ -50,6 +52,31 @@ def test_a_run_that_could_show_nothing_is_refused(line, words):
 @pytest.mark.parametrize("name", POINTS)
 def test_each_point_still_exists_in_the_production_code(name):
     assert callable(resolve_name(POINTS[name].function))
+
+
+@pytest.mark.parametrize("name", SABOTAGES)
+def test_each_sabotage_still_finds_what_it_removes(name):
+    try:
+        SABOTAGES[name].apply()  # It raises if a name has gone.
+    finally:
+        patch.stopall()
+
+
+@pytest.mark.parametrize(
+    ("fault", "recovery", "turned_away", "kinds"),
+    [
+        ("crash:postgres", 14.0, 9, []),
+        ("power-cut:everything", 40.0, 9, []),
+        ("crash:kafka", 16.0, 0, [SLOW]),
+        ("crash:kafka", 2.0, 1, [OTHER]),
+        ("crash:kafka", None, 0, [STUCK]),
+    ],
+)
+def test_work_must_resume_promptly_and_ordering_needs_only_postgres(fault, recovery, turned_away, kinds):
+    kind, target = fault.split(":")
+    strike = Strike(schedule.Fault(kind, target, 1), target, recovery, turned_away)
+
+    assert [kind for kind, _ in verdict.of_strikes([strike], resume_within=15)] == kinds
 
 
 TOLD = {"id": "a", "total": str(PRICE)}
