@@ -46,7 +46,7 @@ def healthy(shop, name, max_age=6):
 
 def trace_of(shop, order):
     [(header,)] = shop.sql(
-        "orders", "SELECT traceparent FROM outbox_event WHERE aggregate_id = %s AND sequence = 1", order
+        "orders", "SELECT traceparent FROM outbox_event WHERE aggregate_id = %s AND event_type = 'OrderCreated'", order
     )
     return header.split("-")[1]
 
