@@ -13,7 +13,7 @@ from stack.proxy import Proxy
 from stack.servers import kafka
 
 BEHIND_PROXIES = ("postgres", "redis", "gateway", "kafka")
-REPLICATED = {"default.replication.factor": 3, "offsets.topic.replication.factor": 3, "min.insync.replicas": 2}
+REPLICATED = {"default.replication.factor": "3", "offsets.topic.replication.factor": "3", "min.insync.replicas": "2"}
 
 
 def build(*, brokers: int, twins: bool, variables: Mapping[str, str]) -> Layout:
