@@ -95,6 +95,7 @@ LOGGING = {
         "celery.beat": {"level": "WARNING", "filters": ["once_a_minute"]},
         "celery.worker.strategy": {"level": "WARNING"},
         "httpx": {"level": "WARNING"},
+        "httpx2": {"level": "WARNING"},
         "stripe": {"level": "WARNING"},
     },
 }
