@@ -94,7 +94,6 @@ LOGGING = {
         "celery.app.trace": {"level": "WARNING"},
         "celery.beat": {"level": "WARNING", "filters": ["once_a_minute"]},
         "celery.worker.strategy": {"level": "WARNING"},
-        "httpx": {"level": "WARNING"},
         "httpx2": {"level": "WARNING"},
         "stripe": {"level": "WARNING"},
     },
