@@ -168,7 +168,7 @@ def test_a_consumer_waits_for_the_registry_only_until_it_has_the_schema(proxy, d
 
 @pytest.mark.parametrize("status", [200, 401, 403, 404, 500, 503])
 def test_a_registry_that_answers_badly_is_an_outage_and_its_password_stays_secret(package, configure, caplog, status):
-    caplog.set_level(logging.DEBUG, "httpx")
+    caplog.set_level(logging.DEBUG, "httpx2")
     with answering(status) as (address, authorizations):
         configure(SCHEMA_REGISTRY_URL=f"http://shop:hunter%402@{address}")
         with pytest.raises(Unavailable) as outage:

@@ -13,6 +13,8 @@ from stack.launch import Command
 from stack.processes import PROCESSES, SERVERS
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 NAMES = [process.name for process in SERVERS]
 
 
