@@ -62,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
     chaos_options.add_to(command("chaos", help="break a stack of its own under load, then audit it"))
     command("bench", help="measure Orderbox beside its peers, on a stack of its own; see bench --help")
     command("manage", help="run manage.py with the arguments that follow")
-    command("test", help="run pytest on servers of its own; --slow selects the slow tests")
+    command("test", help="run pytest on servers of its own; --slow selects the slow tests, --library the library's")
     command("check", help="check format, lint, types, import rules and migrations")
     return parser
 
@@ -131,7 +131,7 @@ def run(argv: Sequence[str]) -> int:
         case ["bench", *rest]:
             return quality.bench(rest)
         case ["test", *rest]:
-            return quality.test([argument for argument in rest if argument != "--slow"], slow="--slow" in rest)
+            return quality.test(rest)
 
     options = build_parser().parse_args(argv or ["--help"])
     stack = Stack()

@@ -1,21 +1,26 @@
 """The `test`, `check` and `bench` commands, which need a checkout."""
 
+import argparse
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
-from stack import environment
+from stack import environment, suites
 from stack.environment import SOURCE_ROOT
 from stack.errors import StackError
 from stack.progress import console
 from stack.runtime import Stack
+from stack.servers import postgres
 
+TESTS_FAILED, NO_TESTS = 1, 5  # Exit statuses of pytest.
 CHECKS = {
     "format": ("ruff", "format", "--check", ".", "dev"),
     "lint": ("ruff", "check", ".", "dev"),
@@ -51,30 +56,77 @@ def check() -> int:
     return 0
 
 
-def test(arguments: Sequence[str], *, slow: bool) -> int:
+def test(arguments: Sequence[str]) -> int:
     require_checkout()
+    parser = argparse.ArgumentParser(prog="test", add_help=False, allow_abbrev=False)
+    parser.add_argument("--slow", action="store_true")
+    parser.add_argument("--library", action="store_true")
+    parser.add_argument("--python", type=Path)
+    chosen, rest = parser.parse_known_args(arguments)
+    wanted = [suites.LIBRARY] if chosen.library or chosen.python else [suites.LIBRARY, suites.SHOP]
+    runs = list(suites.plan(["-m", "slow" if chosen.slow else "not slow", *rest], SOURCE_ROOT, wanted))
+    if not runs:
+        raise StackError(f"The library's tests are in {', '.join(suites.LIBRARY_FOLDERS)}.")
+
     # A shell's background job ignores SIGINT. pytest would inherit that, and could not be told to stop.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with ExitStack() as cleanup:
-        kept = os.environ.get("ORDERBOX_TEST_HOME")
-        stack = Stack(kept) if kept else cleanup.enter_context(Stack.temporary())
+        stack = cleanup.enter_context(_test_servers())
+        root = cleanup.enter_context(_checkout_without_library()) if chosen.python else SOURCE_ROOT
+        python = str(chosen.python.absolute()) if chosen.python else sys.executable
+        variables = environment.inherited(stack.home) | ({"PYTHONPATH": str(root)} if chosen.python else {})
+        variables |= {key: value for key, value in os.environ.items() if key.startswith("PYTEST_")}
+        # Or each of some hundred processes would compile the project anew.
+        variables["PYTHONDONTWRITEBYTECODE"] = ""
+        statuses = {}
+        for suite, options in runs:
+            console.print(suite.title, style="bold")
+            status = statuses[suite] = _run_to_its_end([python, "-m", "pytest", *options], root, variables)
+            if status not in (0, NO_TESTS) and (status != TESTS_FAILED or {"-x", "--exitfirst"} & set(rest)):
+                break
+    failed = {suite: status for suite, status in statuses.items() if status not in (0, NO_TESTS)}
+    for suite in failed:
+        console.print(f"{suite.title} failed.", style="red")
+    return next(iter(failed.values()), min(statuses.values()))
+
+
+@contextmanager
+def _test_servers() -> Iterator[Stack]:
+    if kept := os.environ.get("ORDERBOX_TEST_HOME"):
+        stack = Stack(kept)
         stack.up_servers()
-        options = {key: value for key, value in os.environ.items() if key.startswith("PYTEST_")}
-        options["PYTHONDONTWRITEBYTECODE"] = ""  # Or each of some hundred processes would compile the project anew.
-        pytest = subprocess.Popen(
-            [sys.executable, "-m", "pytest", "-m", "slow" if slow else "not slow", *arguments],
-            cwd=SOURCE_ROOT,
-            env=environment.inherited(stack.home) | options,
-        )
-        try:
-            return pytest.wait()
-        except (KeyboardInterrupt, SystemExit) as interruption:
-            # pytest has stacks of its own to take down, and a second interrupt would cut that short.
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            if isinstance(interruption, SystemExit):  # Unlike Ctrl-C, a SIGTERM has reached only this process.
-                pytest.send_signal(signal.SIGINT)
-            pytest.wait()
-            raise
+        yield stack
+        return
+    with Stack.temporary() as stack:
+        stack.up_servers()
+        with postgres.connect(stack.home.load()) as server:
+            server.execute("ALTER SYSTEM SET fsync = off")  # Its data need not outlast a crash of the machine.
+            server.execute("SELECT pg_reload_conf()")
+        yield stack
+
+
+@contextmanager
+def _checkout_without_library() -> Iterator[Path]:
+    """A copy of what the library's tests need, in which `outbox` can only be the one that is installed."""
+    with tempfile.TemporaryDirectory(prefix="orderbox-tests-") as directory:
+        root = Path(directory).resolve()
+        for folder in ("tests", "stack", "docs"):
+            shutil.copytree(SOURCE_ROOT / folder, root / folder, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(SOURCE_ROOT / "pyproject.toml", root)
+        yield root
+
+
+def _run_to_its_end(command: Sequence[str], directory: Path, variables: Mapping[str, str]) -> int:
+    pytest = subprocess.Popen(command, cwd=directory, env=variables)
+    try:
+        return pytest.wait()
+    except (KeyboardInterrupt, SystemExit) as interruption:
+        # pytest has stacks of its own to take down, and a second interrupt would cut that short.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if isinstance(interruption, SystemExit):  # Unlike Ctrl-C, a SIGTERM has reached only this process.
+            pytest.send_signal(signal.SIGINT)
+        pytest.wait()
+        raise
 
 
 def bench(arguments: Sequence[str]) -> int:

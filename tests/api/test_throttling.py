@@ -19,6 +19,7 @@ def test_one_user_past_the_limit_is_told_when_to_return_and_no_other_is_held_up(
 
 
 @pytest.mark.parametrize("fault", ["cut", "silence"])
+@pytest.mark.alone
 def test_there_is_no_limit_and_no_long_wait_without_redis(customer, settings, redis_proxy, fault):  # noqa: F811
     settings.REQUESTS_PER_MINUTE = 1
     assert [customer.get("/orders").status_code for _ in range(2)] == [200, 429]

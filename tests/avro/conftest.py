@@ -17,10 +17,10 @@ from enum import StrEnum
 from typing import Annotated
 from uuid import UUID
 
-from contracts.money import Money
 from outbox import Event
 from outbox.avro import Digits
 
+Money = Annotated[Decimal, Digits(precision=18, scale=2)]
 record = dataclass(frozen=True, kw_only=True)
 
 @record

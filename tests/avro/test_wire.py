@@ -4,8 +4,6 @@ import base64
 import json
 import logging
 import socket
-import subprocess
-import sys
 import time
 import uuid
 from datetime import UTC, date, datetime
@@ -226,20 +224,3 @@ def test_a_payload_is_shown_decoded_or_promptly_with_the_reason_why_not(deploy, 
         started = time.monotonic()
         assert "registry is unreachable" in codecs.display(codecs.AVRO, payload)
         assert time.monotonic() - started < 5
-
-
-def test_a_process_loads_avro_only_to_write_it_and_the_registry_client_only_to_read_it():
-    script = """if True:
-        import sys, django
-        django.setup()
-        loaded = lambda: print(sorted({"avro", "fastavro", "confluent_kafka.schema_registry"} & set(sys.modules)))
-        loaded()
-        from decimal import Decimal
-        from contracts.inventory import ProductChanged
-        from outbox import codecs
-        print(codecs.encode(ProductChanged(sku="A", name="A", price=Decimal(1)), "inventory")[0])
-        loaded()
-    """
-    output = subprocess.check_output([sys.executable, "-c", script], text=True)
-
-    assert output.splitlines() == ["[]", "application/avro", "['fastavro']"]

@@ -16,7 +16,7 @@ from inventory.models import Product
 from tests.caching.crowd import PROCESSES
 from tests.inventory.shop import stock
 
-pytestmark = [pytest.mark.slow, pytest.mark.django_db(databases=["inventory"], transaction=True)]
+pytestmark = [pytest.mark.slow, pytest.mark.django_db(databases=["inventory"], transaction=True), pytest.mark.alone]
 
 
 @contextmanager

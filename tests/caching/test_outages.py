@@ -11,7 +11,7 @@ from caching.breaker import Breaker
 from outbox import Unavailable, after_commit
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.django_db(databases=["inventory"], transaction=True)
+pytestmark = [pytest.mark.django_db(databases=["inventory"], transaction=True), pytest.mark.alone]
 
 cache = VersionedCache("thing", using="inventory")
 

@@ -15,7 +15,7 @@ from caching import Entry, VersionedCache, stampede, store
 from tests.support.processes import at_once, spawn
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.django_db(databases=["default", "inventory"], transaction=True)
+pytestmark = [pytest.mark.django_db(databases=["default", "inventory"], transaction=True), pytest.mark.alone]
 
 cache = VersionedCache("thing", using="inventory")
 lenient = VersionedCache("lenient", using="inventory", stale_for=30)

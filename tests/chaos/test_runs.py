@@ -8,7 +8,7 @@ import pytest
 from stack import environment
 from stack.home import Home
 
-pytestmark = [pytest.mark.slow, pytest.mark.kafka, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.kafka, pytest.mark.timeout(900), pytest.mark.alone]
 
 FAULTS = ("kill-at:after-send", "kill-at:after-gateway-confirm", "freeze-at:after-handler", "crash:postgres")
 

@@ -24,6 +24,7 @@ LOST = [
 
 
 @pytest.mark.parametrize("fault", ["cut", "silence"])
+@pytest.mark.alone
 def test_every_page_promptly_names_a_database_that_is_down_and_shows_the_others(admin_client, fault):
     write(Counted(ORDER, 1))
     with (

@@ -33,6 +33,7 @@ def test_a_timeline_nests_by_cause_and_shows_who_has_yet_to_read(receive, admin_
     assert [(entry.depth, entry.handlings[0].state) for entry in entries] == [(0, "applied"), (1, "unread")]
 
 
+@pytest.mark.alone
 def test_the_overview_leads_to_dead_letters_while_kafka_is_silent(receive, admin_client, settings):
     receive(record("bad a", 1), record("bad b", 1))
     with Proxy(f"//{settings.OUTBOX['BOOTSTRAP_SERVERS']}") as kafka:
@@ -74,6 +75,7 @@ def test_a_groups_button_takes_that_group_and_no_other(receive, allowed, labels,
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_pages_stay_quick_over_millions_of_events(admin_client):
     fill_outbox(DB, 2_000_000, status="PROCESSED")
     write(Counted(ORDER, 1))

@@ -93,6 +93,7 @@ def test_republishing_sends_an_event_again(shop):
     eventually(lambda: len(records(shop, keys={order})) == 4 and not unsent(shop))
 
 
+@pytest.mark.alone
 def test_plain_sql_on_a_product_shows_within_two_seconds(shop):
     sku = shop.new_product()
     assert shop.customer.get(f"/products/{sku}").json()["name"] == "Thing"
@@ -114,6 +115,7 @@ def test_the_slot_advances_while_only_another_database_is_written(shop):
     assert metric(shop, "debezium_healthy") == 1
 
 
+@pytest.mark.alone
 def test_every_event_of_a_large_transaction_arrives_though_connect_is_killed_within_it(shop):
     with shop.stopped("relay", "worker"):  # They would send again whatever Debezium had missed.
         shop.sql(

@@ -86,6 +86,7 @@ def test_a_reader_overtaken_by_a_writer_does_not_leave_the_old_count_behind(kett
 
 
 @pytest.mark.parametrize("failure", ["cut", "silence"])
+@pytest.mark.alone
 def test_writes_and_reads_carry_on_without_redis(redis_proxy, staff, kettles, failure):
     assert kettles() is None
     getattr(redis_proxy, failure)()

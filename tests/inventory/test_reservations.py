@@ -102,6 +102,7 @@ def test_the_database_itself_refuses_impossible_stock(change):
 
 
 @pytest.mark.parametrize(("end", "left"), [(services.release, {2}), (services.sell, {0, 1})])
+@pytest.mark.alone
 def test_the_longest_basket_takes_as_many_queries_as_the_shortest(end, left):
     skus = [f"sku-{number}" for number in range(MAX_LINES)]
     Product.objects.bulk_create(Product(sku=sku, name=sku, price=1, on_hand=2) for sku in skus)

@@ -115,6 +115,7 @@ def test_lag_is_what_kafka_holds_and_a_consumer_has_not_read(staff, customer):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_silent_database_is_named_promptly_and_hides_nothing_else(staff):
     with (
         Proxy(os.environ["PAYMENTS_DATABASE_URL"]) as database,

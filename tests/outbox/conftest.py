@@ -32,15 +32,23 @@ def configure(settings, monkeypatch):
     return change
 
 
+@pytest.fixture(scope="package")
+def _tally_tables(django_db_setup, django_db_blocker):
+    with django_db_blocker.unblock():
+        tally.sql(tally.SCHEMA)
+    yield
+    with django_db_blocker.unblock():
+        tally.sql("DROP TABLE effects, faults; DROP SEQUENCE signals")
+
+
 @pytest.fixture(autouse=True)
-def _own_topics_and_tables(configure, _django_db_helper):
+def _own_topics_and_tables(configure, _tally_tables, _django_db_helper):
     prefix = f"t{uuid.uuid4().hex[:12]}."
     configure(TOPIC_PREFIX=prefix, GROUP_PREFIX=prefix, PARTITIONS=1, FIRST_RETRY_DELAY=0.05, MAX_ATTEMPTS=3)
     registries = [(registry, dict(registry)) for registry in (consumers.registry, events.registry, flows.registry)]
     tally.attempts.clear()
-    tally.sql(tally.SCHEMA)
+    tally.sql("SELECT setval('signals', 1, false)")
     yield
-    tally.sql("DROP TABLE effects, faults; DROP SEQUENCE signals")
     for registry, before in registries:
         registry.clear()
         registry.update(before)

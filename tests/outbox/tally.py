@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import msgspec
+from django.core.management import execute_from_command_line
 from django.db import connections, transaction
 
-from config.cli import main
 from outbox import Consumer, Event, PermanentError, Unavailable, broker, publish
 
 DB = "orders"
@@ -118,4 +118,4 @@ def record(name, number, *, partition=0, event=None, **changes):
 
 if __name__ == "__main__":
     make_consumer("tally")
-    main()
+    execute_from_command_line()

@@ -5,7 +5,6 @@ import pytest
 from django.core.management import call_command
 from django.core.management.base import SystemCheckError
 
-from contracts.orders import OrderConfirmed
 from outbox import Command, Consumer, Event, caused_by, current_cause, origin, repair
 from outbox.checks import check_outbox
 from outbox.flows import UndeclaredMessage
@@ -15,6 +14,14 @@ from outbox.testing import deliver, published
 from tests.outbox.tally import DB, Counted, Noted, write
 from tests.outbox.views import drain, parked, unsent
 from tests.support.waiting import eventually
+
+
+def order_confirmed():
+    @dataclass(frozen=True)
+    class OrderConfirmed(Event, aggregate="order", key="name", owner="orders"):
+        name: str
+
+    return OrderConfirmed
 
 
 def ignore(message):
@@ -117,6 +124,8 @@ def test_a_command_that_is_sent_needs_its_receiver_even_if_another_extends_it(co
 
 @pytest.mark.parametrize("owner", [__name__, ""])
 def test_a_service_cannot_put_an_event_of_its_own_on_another_services_topic(owner):
+    Consumer("mail", using=DB).on(order_confirmed())(ignore)
+
     @dataclass(frozen=True)
     class OrderWrapped(Event, aggregate="order", key="name", owner=owner):
         name: str
@@ -137,7 +146,7 @@ def test_commands_cannot_share_an_aggregate_type_with_events(consumer):
 
 
 def test_only_its_owner_may_publish_an_event(consumer):
-    consumer.on(Noted, publishes=[OrderConfirmed])(ignore)
+    consumer.on(Noted, publishes=[order_confirmed()])(ignore)
 
     assert complaints() == [f"ignore in {__name__} publishes OrderConfirmed, which orders owns."]
 

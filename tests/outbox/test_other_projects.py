@@ -26,6 +26,7 @@ def noted(*names):
     return [record(name, 1, event=Noted(name)) for name in names]
 
 
+@pytest.mark.alone
 def test_the_waits_of_many_handlers_do_not_add_up_to_a_freeze(consumer, feed, configure):
     configure(FROZEN_TIMEOUT=0.6)
     consumer.on(Noted)(lambda event: time.sleep(0.1))

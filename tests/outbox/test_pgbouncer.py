@@ -137,6 +137,7 @@ def test_publishing_relaying_consuming_retrying_and_cleaning_all_work(workers, t
     assert sql(clients) == [(SERVER_CONNECTIONS,)]
 
 
+@pytest.mark.alone
 def test_an_idle_relay_sends_within_the_polling_interval(configure, manage):
     configure(POLL_INTERVAL=0.5)
     manage("run_relay", "--database", DB)
@@ -155,11 +156,3 @@ def test_no_client_leaves_session_state_for_the_next(workers):
     clean_up_after_a_year()
 
     assert session_state() == set()
-
-
-def test_a_queryset_can_be_iterated_outside_a_transaction():
-    """Django's admin does this for every select box."""
-    write(*stream(names=1, length=10))
-    numbers = OutboxEvent.objects.using(DB).order_by("sequence").values_list("sequence", flat=True)
-
-    assert list(numbers.iterator(chunk_size=2)) == list(range(1, 11))

@@ -1,9 +1,7 @@
-import re
 import threading
 from contextlib import closing
 
 import pytest
-from celery import Celery
 from django.core.management import CommandError, call_command
 from django.db import transaction
 from kafka.partitioner import murmur2
@@ -14,7 +12,7 @@ from outbox.relay.core import Relay
 from tests.outbox.tally import DB, Counted, expected, sql, stream, write
 from tests.outbox.views import drain, first_deliveries, numbers_in, unsent
 from tests.support import kafka
-from tests.support.processes import at_once, spawn
+from tests.support.processes import at_once
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("publisher")
@@ -138,43 +136,3 @@ def test_a_relay_that_is_killed_mid_backlog_loses_nothing(manage, relay, topic, 
     eventually(lambda: not drain(relay) and not unsent())
 
     assert first_deliveries(topic) == expected(3, 500)
-
-
-def test_every_recycled_child_of_a_prefork_worker_publishes(topic, tmp_path, request):
-    app = Celery(set_as_current=False)
-    app.config_from_object("django.conf:settings", namespace="CELERY")
-    queue = request.node.name
-    worker = f"-m celery -A config.celery worker -P prefork -c 2 --max-tasks-per-child 1 -Q {queue} --without-mingle"
-
-    with app, (tmp_path / "log").open("w") as log, spawn(*worker.split(), log=log) as process:
-        try:
-            for number in range(1, 5):
-                write(Counted("n0", number))
-                app.send_task("outbox.tasks.relay", [DB], queue=queue)
-                eventually(lambda: not unsent())
-        finally:
-            process.terminate()  # Killing the parent alone would orphan its children.
-            process.wait(30)
-
-    assert numbers_in(topic) == expected(1, 4)
-
-
-def test_stale_ticks_expire_and_doubled_ones_are_harmless(settings, topic, tmp_path, request):
-    app = Celery(set_as_current=False)
-    app.config_from_object("django.conf:settings", namespace="CELERY")
-    entry = settings.CELERY_BEAT_SCHEDULE[f"relay-{DB}"]
-    tick = {"name": entry["task"], "args": entry["args"], "queue": request.node.name}
-    worker = f"-m celery -A config.celery worker -Q {tick['queue']} --without-mingle"
-    log = tmp_path / "log"
-    write(*stream(names=20, length=5))
-
-    for _ in range(50):
-        app.send_task(**tick, expires=entry["options"]["expires"] - 120)  # As if sent two minutes ago.
-    with app, log.open("w") as file, spawn(*worker.split(), log=file):
-        eventually(lambda: len(re.findall("Discarding revoked task", log.read_text())) == 50)
-        assert unsent() == 100
-        for _ in range(10):
-            app.send_task(**tick)
-        eventually(lambda: not unsent())
-
-    assert numbers_in(topic) == expected(20, 5)

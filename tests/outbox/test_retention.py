@@ -6,7 +6,6 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from operations import status
 from outbox import retention
 from outbox.models import Counter, OutboxEvent, ProcessedEvent, Progress
 from outbox.relay.core import Relay
@@ -54,6 +53,7 @@ def test_processed_ids_outlive_any_replay_and_progress_is_kept_for_ever(consumer
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_million_pending_rows_start_leaving_at_once_in_flat_memory(relay, manage):
     fill_outbox(DB, 1_000_000, status="PENDING")
     relay.run_once()  # Connects, and creates the topic.
@@ -61,7 +61,6 @@ def test_a_million_pending_rows_start_leaving_at_once_in_flat_memory(relay, mana
     started = time.monotonic()
     assert relay.run_once() > 900
     assert time.monotonic() - started < 1
-    assert status.of_outbox(DB).pending == status.MAX_COUNT
 
     def sent():
         return OutboxEvent.objects.using(DB).filter(status="PROCESSED").count()
@@ -74,6 +73,7 @@ def test_a_million_pending_rows_start_leaving_at_once_in_flat_memory(relay, mana
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_ten_pending_rows_among_a_million_sent_leave_at_once_while_clean_up_runs():
     write(*stream(names=10, length=1))
     OutboxEvent.objects.using(DB).update(created_at=days_ago(400))
@@ -93,6 +93,7 @@ def test_ten_pending_rows_among_a_million_sent_leave_at_once_while_clean_up_runs
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_an_empty_pass_is_quick_after_a_backlog_of_a_few_hot_aggregates(relay):
     fill_outbox(DB, 60_000, status="PENDING", aggregates=3)
     OutboxEvent.objects.using(DB).update(status="PROCESSED")  # The planner's statistics still show the backlog.

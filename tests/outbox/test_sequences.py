@@ -6,7 +6,6 @@ from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from operations import status
 from outbox import Consumer, Event, repair
 from outbox.inbox import batches
 from outbox.inbox.reader import Reader
@@ -48,11 +47,11 @@ def test_a_gap_is_held_and_visible_until_it_is_filled(consumer, feed):
     feed(consumer, record("a", 1), record("a", 3), record("a", 4), record("failing", 1), record("failing", 2))
 
     assert effects() == {"a": [1]}
-    assert (status.of_consumer(consumer).waiting, status.of_consumer(consumer).behind_gaps) == (3, 2)
+    assert (parked().filter(state="waiting").count(), parked().behind_gaps().count()) == (3, 2)
 
     feed(consumer, record("a", 2))
     assert effects() == {"a": [1, 2, 3, 4]}
-    assert status.of_consumer(consumer).behind_gaps == 0
+    assert parked().behind_gaps().count() == 0
 
 
 def test_an_operator_can_skip_a_gap_that_nothing_can_fill(consumer, feed):

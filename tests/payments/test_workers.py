@@ -56,6 +56,7 @@ def test_the_defaults_outwait_the_slow_card_and_replace_a_dead_worker_within_15_
     assert (settings.STRIPE_TIMEOUT + MARGIN).total_seconds() + sweep < 15
 
 
+@pytest.mark.alone
 def test_slow_calls_hold_no_connection_and_delay_no_other_order(gateway, settings):
     more_than_the_pool = settings.DATABASES["payments"]["OPTIONS"]["pool"]["max_size"] + 2
     slow = [place() for _ in range(more_than_the_pool)]
@@ -108,6 +109,7 @@ def test_a_payment_that_rolls_back_sends_no_task():
 
 
 @pytest.mark.parametrize("failure", ["cut", "silence"])
+@pytest.mark.alone
 def test_a_failed_redis_costs_a_batch_one_timeout_and_one_log_line(settings, caplog, failure):
     with Proxy(settings.CELERY_BROKER_URL) as proxy:
         settings.CELERY_BROKER_URL = proxy.url

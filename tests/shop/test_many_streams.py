@@ -19,7 +19,11 @@ from tests.shop.live import advance, as_listener, granian, new_orders
 from tests.shop.nginx import nginx
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.django_db(databases=["default", "orders"], transaction=True)]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.django_db(databases=["default", "orders"], transaction=True),
+    pytest.mark.alone,
+]
 STREAMS, POOL_SIZE = 1000, 10
 
 

@@ -6,9 +6,9 @@ import signal
 import subprocess
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 
-from stack.environment import SOURCE_ROOT
-
+SOURCE_ROOT = Path(__file__).resolve().parents[2]
 PAGES = [SOURCE_ROOT / "README.md", *sorted(SOURCE_ROOT.glob("docs/*.md"))]
 
 

@@ -11,8 +11,8 @@ from django.db import connections
 
 @contextmanager
 def spawn(*arguments, log=None, **variables):
-    """Run `python ARGUMENTS` on this test run's databases and topics, and kill it at the end."""
-    environment = {**os.environ, "DJANGO_SETTINGS_MODULE": "tests.settings", **variables}
+    """Run `python ARGUMENTS` on this test run's settings, databases and topics, and kill it at the end."""
+    environment = {**os.environ, **variables}
     root = Path(__file__).parents[2]
     with subprocess.Popen([sys.executable, *arguments], cwd=root, env=environment, stdout=log, stderr=log) as process:
         try:

@@ -3,7 +3,7 @@ import pytest
 from stack.runtime import Stack
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def stack():
     """A whole stack of its own, with a deadline and retries short enough to wait for."""
     with Stack.temporary(

@@ -39,6 +39,7 @@ def test_the_last_items_go_to_as_many_buyers(shop):
     assert shop.available(first) == shop.available(second) == 0
 
 
+@pytest.mark.alone
 def test_beat_alone_relays_while_the_gateway_keeps_many_orders_waiting(shop):
     sku = shop.new_product()
     with shop.stopped("relay"):
@@ -50,6 +51,7 @@ def test_beat_alone_relays_while_the_gateway_keeps_many_orders_waiting(shop):
 
 @pytest.mark.slow
 @pytest.mark.kafka
+@pytest.mark.alone
 def test_orders_outlast_an_outage_of_kafka_and_redis_that_is_longer_than_their_deadline(shop):
     sku, relay = shop.new_product(), shop.pid("relay")
     with shop.stopped("kafka"):

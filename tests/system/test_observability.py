@@ -137,6 +137,7 @@ def test_every_process_logs_nothing_but_json_and_the_stack_shows_it_as_text(shop
 
 
 @pytest.mark.parametrize("frozen", [("beat", "relay", "consumer-orders"), ("worker",)], ids="+".join)
+@pytest.mark.alone
 def test_frozen_processes_are_unhealthy_until_they_thaw_and_the_others_stay_healthy(shop, frozen):
     eventually(lambda: all(healthy(shop, name, max_age=20) for name in WORKERS))
     pids = [shop.pid(name) for name in frozen]
@@ -151,6 +152,7 @@ def test_frozen_processes_are_unhealthy_until_they_thaw_and_the_others_stay_heal
     eventually(lambda: all(healthy(shop, name) for name in frozen), interval=1)
 
 
+@pytest.mark.alone
 def test_web_stays_ready_without_kafka_and_redis_and_celery_is_healthy_again_after_them(shop):
     shop.stack.stop("kafka", "redis")
     try:

@@ -1,0 +1,82 @@
+"""`./dev test` itself: which runs of pytest it makes, and how their workers share the tests."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from stack.environment import SOURCE_ROOT
+from stack.suites import LIBRARY, SHOP, plan
+
+LOGGED_TESTS = """
+import json, os, pathlib, time
+import pytest
+
+def work(name):
+    began = time.monotonic()
+    time.sleep(0.05)
+    with pathlib.Path("log").open("a") as log:
+        print(json.dumps([name, os.environ["ORDERBOX_TEST_RUN"], began, time.monotonic()]), file=log)
+
+@pytest.mark.parametrize("number", range(10))
+def test_ordinary(number):
+    work("ordinary")
+"""
+MARKED_TEST = """
+@pytest.mark.alone
+@pytest.mark.parametrize("number", range(3))
+def test_measured(number):
+    work("alone")
+"""
+
+
+def runs(*arguments):
+    return dict(plan(arguments, SOURCE_ROOT, [LIBRARY, SHOP]))
+
+
+@pytest.mark.parametrize("arguments", [(), ("tests",), ("-k", "tests/outbox"), ("--ignore", "tests/system")], ids=str)
+def test_both_suites_run_unless_a_path_selects_one(arguments):
+    assert list(runs(*arguments)) == [LIBRARY, SHOP]
+
+
+def test_each_path_goes_to_the_suite_that_has_its_settings():
+    planned = runs("tests/orders", str(SOURCE_ROOT / "tests/avro"), "-q")
+
+    assert planned[LIBRARY][0] == "--ds=tests.library.settings"
+    assert planned[LIBRARY][-2:] == ["-q", str(SOURCE_ROOT / "tests/avro")]
+    assert planned[SHOP][-2:] == ["-q", "tests/orders"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "workers"),
+    [
+        (["tests/orders"], True),
+        (["tests/orders/test_saga.py", "tests/orders/test_life.py", "-qx"], True),
+        (["tests/orders/test_saga.py"], False),
+        (["tests/orders/test_saga.py::test_a", "tests/orders/test_saga.py::test_b"], False),
+        (["tests/orders", "-xs"], False),
+        (["tests/orders", "--pdb"], False),
+    ],
+    ids=str,
+)
+def test_one_file_or_a_run_that_needs_the_terminal_has_no_workers(arguments, workers):
+    assert ("-n" in runs(*arguments)[SHOP]) == workers
+
+
+def test_workers_have_data_of_their_own_and_run_nothing_beside_a_test_that_is_marked_alone(tmp_path):
+    (tmp_path / "tests/system").mkdir(parents=True)
+    (tmp_path / "tests/system/test_first.py").write_text(LOGGED_TESTS + MARKED_TEST)
+    (tmp_path / "tests/test_second.py").write_text(LOGGED_TESTS.replace("range(10)", "range(30)"))
+    (tmp_path / "pytest.ini").write_text("[pytest]\nmarkers = alone\n")
+    plugins = ["-p", "xdist.plugin", "-p", "tests.support.scheduling"]
+    variables = {"PATH": os.environ["PATH"], "PYTHONPATH": str(SOURCE_ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = [sys.executable, "-m", "pytest", *plugins, f"--basetemp={tmp_path / 'temp'}", *runs()[SHOP][1:]]
+
+    subprocess.run(command, cwd=tmp_path, env=variables, check=True, timeout=120)
+
+    log = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
+    assert (len(log), len({run for _, run, _, _ in log})) == (43, 2)
+    for _, _, began, ended in (entry for entry in log if entry[0] == "alone"):
+        assert [name for name, _, start, end in log if start < ended and began < end] == ["alone"]

@@ -1,0 +1,54 @@
+"""What every test of the shop can use."""
+
+from functools import cache
+
+import pytest
+from django.db.models.signals import post_migrate
+from django.dispatch import receiver
+from rest_framework.authtoken.models import Token
+from rest_framework.test import APIClient
+
+from outbox.avro import history, registry, writing
+from outbox.conf import databases
+
+
+@cache
+def _registered_schemas():
+    # The registry can outlive a run, and the draft of a message that one run leaves there must not fail the next.
+    return registry.register([it.today for it in history.load()], mode="NONE")
+
+
+@receiver(post_migrate)
+def _store_schema_ids(sender, using, **_):
+    """This signal is also sent after the flush that ends a transactional test."""
+    if sender.label == "outbox" and using in databases():
+        registry.store(_registered_schemas(), using)
+        writing.load_ids(using)  # Or whichever test publishes first would count one query more.
+
+
+@pytest.fixture
+def client_for(django_user_model):
+    """Make a user, and an API client that carries their token. The user is the client's `user`."""
+
+    def make(name, **fields):
+        user = django_user_model.objects.create(username=name, email=f"{name}@example.com", **fields)
+        client = APIClient(HTTP_AUTHORIZATION=f"Token {Token.objects.create(user=user).key}")
+        client.user = user
+        return client
+
+    return make
+
+
+@pytest.fixture
+def customer(client_for):
+    return client_for("customer")
+
+
+@pytest.fixture
+def other_customer(client_for):
+    return client_for("other")
+
+
+@pytest.fixture
+def staff(client_for):
+    return client_for("staff", is_staff=True)
