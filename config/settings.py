@@ -115,7 +115,7 @@ def database(variable: str) -> dict[str, Any]:
     if not env.str(variable, ""):
         return {"ENGINE": "django.db.backends.dummy"}  # A service's workers are given its database alone.
     config: dict[str, Any] = env.db_url(variable)
-    config["CONN_HEALTH_CHECKS"] = True
+    config["ENGINE"] = "config.postgresql"
     config["DISABLE_SERVER_SIDE_CURSORS"] = True  # Behind PgBouncer, the next fetch may reach another connection.
     config["OPTIONS"] = {
         "connect_timeout": 5,

@@ -1,0 +1,31 @@
+import time
+from threading import Barrier
+
+import pytest
+from django.db import connections
+
+from tests.support.processes import at_once
+
+pytestmark = pytest.mark.django_db(databases=["orders"], transaction=True)
+
+
+def session():
+    with connections["orders"].cursor() as sql:
+        sql.execute("SELECT pg_backend_pid()")
+        return sql.fetchone()[0]
+
+
+@pytest.mark.parametrize("callers", [1, 8])
+def test_a_pool_whose_sessions_have_all_ended_serves_at_once(callers):
+    session()
+    others = connections["orders"].pool.max_size - 1
+    all_open = Barrier(others)
+    ended = at_once(*[lambda: (session(), all_open.wait())[0]] * others)
+    with connections["orders"].cursor() as sql:
+        sql.execute("SELECT pg_terminate_backend(pid, 5000) FROM unnest(%s::int[]) pid", [ended])
+
+    started = time.monotonic()
+    served = at_once(*[session] * callers)
+
+    assert time.monotonic() - started < 2
+    assert set(served).isdisjoint(ended)
