@@ -21,8 +21,16 @@ FACTS = """
 """
 
 # Each sent event once, whether it is in Kafka, in an outbox or in both, and however many copies Kafka has.
+# A record that is not stable may yet be aborted, so it counts only if a committed number is there for it.
 SENT = """
-    SELECT key, aggregate, sequence, id, type, min(at) AS at, 1 AS in_kafka FROM records
+    SELECT key, aggregate, sequence, id, type, min(at) AS at, 1 AS in_kafka FROM records r
+        WHERE stable OR (
+            EXISTS (SELECT 1 FROM counters x WHERE (x.key, x.aggregate) = (r.key, r.aggregate)
+                AND x.sequence >= r.sequence)
+            AND NOT EXISTS (SELECT 1 FROM events x WHERE (x.key, x.aggregate) = (r.key, r.aggregate)
+                AND x.sequence = r.sequence AND x.id <> r.id)
+            AND NOT EXISTS (SELECT 1 FROM records x WHERE (x.key, x.aggregate) = (r.key, r.aggregate)
+                AND x.sequence = r.sequence AND x.id <> r.id AND x.stable))
         GROUP BY key, aggregate, sequence, id
     UNION ALL SELECT key, aggregate, sequence, id, type, at, 0 FROM events e WHERE status = 'PROCESSED' AND NOT EXISTS (
         SELECT 1 FROM records r WHERE (r.key, r.aggregate, r.sequence, r.id) = (e.key, e.aggregate, e.sequence, e.id))

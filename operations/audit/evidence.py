@@ -21,7 +21,8 @@ FROM_DATABASES = {
     "mails": "key, kind, status, at",
 }
 KEYED = FROM_DATABASES | {
-    "records": "key, aggregate, sequence, id, type, at, part, position",
+    # A record is not `stable` while it lies in or behind an open Kafka transaction, where no consumer can read it.
+    "records": "key, aggregate, sequence, id, type, at, part, position, stable",
     "intents": "key, id PRIMARY KEY, currency, held, received, at",
 }
 TABLES = KEYED | {

@@ -16,6 +16,8 @@ from outbox.errors import Unavailable
 from outbox.inbox.client import Client
 from outbox.inbox.messages import Message, Record
 
+Offsets = dict[TopicPartition, int]
+
 PATIENCE = 30  # Seconds without progress, after which Kafka counts as down.
 _OPTIONS = {
     "group_id": None,
@@ -33,7 +35,7 @@ class Topics:
     def __init__(self, evidence: Evidence, window: Window) -> None:
         self._evidence = evidence
         self._since = window.since - CLOCK_MARGIN
-        self._positions: dict[TopicPartition, int] = {}
+        self._positions: Offsets = {}
 
     def read(self) -> None:
         if options().relay == "debezium" and options().debezium.delete_at_once:
@@ -41,7 +43,7 @@ class Topics:
         aggregates = {aggregate for aggregate, _ in events.registry}
         aggregates.update(name for (name,) in self._evidence.sql.execute("SELECT DISTINCT aggregate FROM counters"))
         aggregates -= {capture.aggregate_type for capture in options().debezium.captures}
-        with broker.reachable(), closing(Client(**broker.client_options() | _OPTIONS)) as kafka:
+        with broker.reachable(), _connect("read_committed") as kafka:
             existing = kafka.topics()
             names = {broker.topic(name): name for name in aggregates if broker.topic(name) in existing}
             partitions = [TopicPartition(name, n) for name in names for n in kafka.partitions_for_topic(name)]
@@ -54,32 +56,45 @@ class Topics:
                 if partition not in self._positions:
                     first = _first_since(kafka, partition, self._since) if self._since > 0 else None
                     self._positions[partition] = first.offset if first else log.end if self._since > 0 else log.start
-            self._copy(kafka, {p: logs[p].end for p in partitions if self._positions[p] < logs[p].end})
+            self._copy(kafka, self._positions, {p: logs[p].end for p in partitions}, stable=True)
+            self._copy_unstable(partitions)
             # Afterwards, since retention goes on while we read.
             for partition in (p for p, start in kafka.beginning_offsets(partitions, PATIENCE * 1000).items() if start):
                 oldest, name = _first_since(kafka, partition, 0), names[partition.topic]
                 horizon = (oldest.timestamp / 1000 if oldest else time.time()) + CLOCK_MARGIN
                 self._evidence.horizons[name] = max(horizon, self._evidence.horizons.get(name, -math.inf))
 
-    def _copy(self, kafka: Client, ends: dict[TopicPartition, int]) -> None:
-        if not ends:
+    def _copy_unstable(self, partitions: list[TopicPartition]) -> None:
+        """An open transaction hides all that follows it from consumers. The relay's records there are not lost."""
+        self._evidence.sql.execute("DELETE FROM records WHERE NOT stable")
+        with _connect("read_uncommitted") as kafka:
+            ends = kafka.end_offsets(partitions, PATIENCE * 1000)
+            self._copy(kafka, dict(self._positions), ends, stable=False)
+
+    def _copy(self, kafka: Client, positions: Offsets, ends: Offsets, *, stable: bool) -> None:
+        """Read up to the ends, and move the positions along."""
+        if not (ends := {partition: end for partition, end in ends.items() if positions[partition] < end}):
             return
         kafka.assign(list(ends))
         for partition in ends:
-            kafka.seek(partition, self._positions[partition])
+            kafka.seek(partition, positions[partition])
         deadline = time.monotonic() + PATIENCE
         while ends:
             for records in kafka.poll(timeout_ms=200, max_records=2000).values():
-                self._evidence.add("records", _rows(records))
+                self._evidence.add("records", _rows(records, stable))
             for partition, end in list(ends.items()):
                 position = kafka.position(partition, timeout_ms=PATIENCE * 1000) or 0
-                if position > self._positions[partition]:
-                    self._positions[partition], deadline = position, time.monotonic() + PATIENCE
+                if position > positions[partition]:
+                    positions[partition], deadline = position, time.monotonic() + PATIENCE
                 if position >= end:
                     kafka.pause(partition)
                     del ends[partition]
             if ends and time.monotonic() > deadline:
                 raise Unavailable(f"Kafka: {next(iter(ends)).topic} gave no record for {PATIENCE} s")
+
+
+def _connect(isolation_level: str) -> closing[Client]:
+    return closing(Client(**broker.client_options() | _OPTIONS, isolation_level=isolation_level))
 
 
 def _wait_for_debezium() -> None:
@@ -96,10 +111,10 @@ def _first_since(kafka: Client, partition: TopicPartition, at: float) -> Any:
     return kafka.offsets_for_times({partition: int(at * 1000)}, timeout_ms=PATIENCE * 1000)[partition]
 
 
-def _rows(records: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+def _rows(records: Iterable[Any], stable: bool) -> Iterator[tuple[Any, ...]]:
     for it in records:
         message = Message.read(Record(it.topic, it.partition, it.offset, it.key, None, it.headers))
         if not message.problem:  # An unreadable record is no event. Its consumers park it, and that is reported.
             aggregate, key = message.aggregate
             at = message.time.timestamp() if message.time else it.timestamp / 1000
-            yield key, aggregate, message.sequence, message.id, message.type, at, it.partition, it.offset
+            yield key, aggregate, message.sequence, message.id, message.type, at, it.partition, it.offset, stable

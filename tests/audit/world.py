@@ -107,7 +107,8 @@ def open_world(request):
         for alias in SERVICES:
             stack.callback(call_command, "flush", database=alias, interactive=False, verbosity=0)
         relays = [stack.enter_context(closing(Relay(alias))) for alias in SERVICES]
-        kafka = KafkaConsumer(**broker.client_options(auto_offset_reset="earliest", fetch_max_wait_ms=20))
+        reading = {"auto_offset_reset": "earliest", "isolation_level": "read_committed", "fetch_max_wait_ms": 20}
+        kafka = KafkaConsumer(**broker.client_options(**reading))
         world = World(gateway, file, relays, stack.enter_context(closing(kafka)))
         world.stock("KETTLE")
         world.settle()

@@ -38,7 +38,7 @@ def produce(records):
             future.get(timeout=30)
 
 
-def size(topic, servers):
-    with closing(KafkaConsumer(bootstrap_servers=servers)) as kafka:
+def size(topic, servers, **options):
+    with closing(KafkaConsumer(bootstrap_servers=servers, **options)) as kafka:
         partitions = [TopicPartition(topic, number) for number in kafka.partitions_for_topic(topic) or ()]
         return sum(kafka.end_offsets(partitions).values()) if partitions else 0
