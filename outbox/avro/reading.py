@@ -21,7 +21,11 @@ def read(payload: bytes, name: str | None = None) -> Any:
     magic, schema_id = FRAME.unpack_from(payload)
     if magic or schema_id < 0:
         raise ValueError("it is not in Confluent's framing")
-    written_name, schema = _writers_schema(options().schema_registry_url, schema_id)
+    try:
+        written_name, schema = _writers_schema(options().schema_registry_url, schema_id)
+    except registry.NotFound:
+        registry.require_access(options().schema_registry_url, name or "")
+        raise
     if name and name != written_name:
         raise ValueError(f"schema {schema_id} is that of {written_name}")
     source = BytesIO(payload)
