@@ -69,6 +69,9 @@ class ConfluentProducer:
         self._kafka.flush(options().send_timeout)
         return outcomes.copy()  # A late report must not change them.
 
+    def is_stale(self) -> bool:
+        return False  # librdkafka rests when a partition has gone.
+
     def close(self) -> None:
         self._kafka.purge()
         self._kafka.close()

@@ -27,6 +27,7 @@ _REFUSALS = (
 class KafkaPythonProducer:
     def __init__(self) -> None:
         timeout_ms = round(options().send_timeout * 1000)
+        self._partitions: dict[str, int] = {}  # The most that each topic has had.
         self._kafka = KafkaProducer(
             **broker.client_options(
                 acks="all",
@@ -50,6 +51,9 @@ class KafkaPythonProducer:
         return None
 
     def send(self, events: list[Outgoing]) -> list[Outcome]:
+        for topic in {event.topic for event in events}:
+            with suppress(*_REFUSALS):  # The send reports these.
+                self._partitions[topic] = max(len(self._kafka.partitions_for(topic)), self._partitions.get(topic, 0))
         results = []
         for event in events:
             try:
@@ -58,6 +62,14 @@ class KafkaPythonProducer:
                 results.append(_failure(refusal))
         deadline = time.monotonic() + options().send_timeout
         return [result if isinstance(result, Refused) else self._await(result, deadline) for result in results]
+
+    def is_stale(self) -> bool:
+        # The client never forgets a partition that it has written to. While one is missing, as after a topic was
+        # deleted or recreated smaller, it asks for metadata without pause, and that takes a whole core.
+        try:
+            return any(len(self._kafka.partitions_for(topic)) < most for topic, most in self._partitions.copy().items())
+        except errors.KafkaError:
+            return True
 
     def close(self) -> None:
         # While records are outstanding, close() raises and leaves its thread running. They expire by the send timeout.

@@ -29,6 +29,9 @@ class Producer(Protocol):
     def send(self, events: list[Outgoing]) -> list[Outcome]:
         """Send the events side by side, in no order. None in an event's place is its own acknowledgement."""
 
+    def is_stale(self) -> bool:
+        """Whether a change to its topics calls for a new producer. Another thread asks this, even during a send."""
+
     def close(self) -> None:
         """Give up on whatever is unacknowledged."""
 

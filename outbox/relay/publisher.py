@@ -1,3 +1,4 @@
+import threading
 import time
 
 from outbox import broker
@@ -7,6 +8,8 @@ from outbox.relay import producers
 from outbox.relay.producers import Outcome, Producer, Refused, TopicRefused
 from outbox.relay.queries import Outgoing
 
+WATCH_INTERVAL = 1.0
+
 
 class Publisher:
     """Sends records through either client. It connects on first use, since a producer does not survive a fork."""
@@ -14,11 +17,12 @@ class Publisher:
     def __init__(self) -> None:
         self._producer: Producer | None = None
         self._topics: set[str] = set()
+        self._lock = threading.RLock()  # The watcher must not close a producer in the middle of a send.
 
     def send(self, events: list[Outgoing]) -> list[Outcome]:
         """Send the events side by side, in no order. None in an event's place means that Kafka has it."""
         try:
-            with broker.reachable():
+            with self._lock, broker.reachable():
                 outcomes = self._send(events)
                 if len(events) > 1 and any(outcomes) and not _has_outage(outcomes):
                     self._find_culprits(events, outcomes)
@@ -29,9 +33,24 @@ class Publisher:
         return outcomes
 
     def close(self) -> None:
-        producer, self._producer, self._topics = self._producer, None, set()
-        if producer is not None:
-            producer.close()
+        with self._lock:
+            producer, self._producer, self._topics = self._producer, None, set()
+            if producer is not None:
+                producer.close()
+
+    def _connect(self) -> Producer:
+        self._producer = producer = producers.connect()
+        threading.Thread(target=self._watch, args=[producer], name="outbox-producer-watcher", daemon=True).start()
+        return producer
+
+    def _watch(self, producer: Producer) -> None:
+        """Close the producer once it is stale. In a thread, as an idle Celery process may never run another cycle."""
+        while self._producer is producer:
+            if producer.is_stale():
+                with self._lock:
+                    if self._producer is producer:
+                        self.close()
+            time.sleep(WATCH_INTERVAL)
 
     def _find_culprits(self, events: list[Outgoing], outcomes: list[Outcome]) -> None:
         """One bad record fails its whole batch, so only a record that fails alone is to blame."""
@@ -42,7 +61,7 @@ class Publisher:
                 outcomes[index] = self._send([events[index]])[0] if in_time else Unavailable(f"Kafka: {outcome}")
 
     def _send(self, events: list[Outgoing]) -> list[Outcome]:
-        producer = self._producer = self._producer or producers.connect()
+        producer = self._producer or self._connect()
         unusable = self._prepare(producer, {event.topic for event in events} - self._topics)
         outcomes = iter(producer.send([event for event in events if event.topic not in unusable]))
         return [unusable.get(event.topic) or next(outcomes) for event in events]
