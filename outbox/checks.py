@@ -19,7 +19,7 @@ from outbox.flow_checks import check_flows
 
 @register()
 def check_outbox(**_: Any) -> list[CheckMessage]:
-    return [*_databases(), *_settings(), *_consumers(), *check_flows(flows.steps())]
+    return [*_databases(), *_tenants(), *_settings(), *_consumers(), *check_flows(flows.steps())]
 
 
 def _databases() -> Iterator[Error]:
@@ -32,11 +32,25 @@ def _databases() -> Iterator[Error]:
         )
 
 
+def _tenants() -> Iterator[Error]:
+    """django-tenants gives each tenant its own tables for these apps, and they hide the shared ones."""
+    public = getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
+    types = [chosen for name, chosen in getattr(settings, "TENANT_TYPES", {}).items() if name != public]
+    apps = [*getattr(settings, "TENANT_APPS", ()), *(app for chosen in types for app in chosen.get("APPS", ()))]
+    if {"outbox", "outbox.apps.OutboxConfig"}.intersection(apps):
+        yield Error(
+            "Each tenant would have an outbox of its own, which no relay reads.",
+            hint="List 'outbox' in SHARED_APPS alone, and drop the outbox_* tables from the tenants' schemas. "
+            "Their pending events were never sent, so save those first.",
+            id="outbox.E020",
+        )
+
+
 def _migrates(alias: str) -> bool:
     return alias in connections and router.allow_migrate(alias, "outbox")
 
 
-def _settings() -> Iterator[Error]:
+def _settings() -> Iterator[CheckMessage]:
     known = [field.name.upper() for field in fields(Options)]
     for key in getattr(settings, "OUTBOX", {}):
         if key not in known:

@@ -10,6 +10,7 @@ from opentelemetry.trace import SpanKind
 from outbox import causes, codecs, flows, tracing, wakeups
 from outbox.conf import options
 from outbox.events import BaseMessage
+from outbox.placement import require_relayed
 from outbox.transactions import require_transaction
 
 SHARDS = 64
@@ -50,7 +51,7 @@ _INSERT = f"""
     SELECT {_COLUMNS}, %s, last - successors, lpad((last - successors)::text, 20, '0'),
            now, to_char(now AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
     FROM given JOIN counter USING (aggregate_type, aggregate_id) ORDER BY place
-    RETURNING id, sequence
+    RETURNING id, sequence, tableoid
 """
 
 
@@ -77,7 +78,9 @@ def publish_many(events: Iterable[BaseMessage], *, using: str = "default") -> li
     name, ids = (first.event_type, ids) if len(rows) == 1 else ("many", {})
     with tracing.span(f"publish {name}", SpanKind.PRODUCER, ids), connections[using].cursor() as sql:
         sql.execute(_INSERT, [*map(list, zip(*rows, strict=True)), tracing.traceparent()])
-        numbers = dict(sql.fetchall())
+        written = sql.fetchall()
+        require_relayed(using, written_to=written[0][2])
+        numbers = {event_id: sequence for event_id, sequence, _ in written}
         if options().relay == "debezium" and options().debezium.delete_at_once:
             sql.execute("DELETE FROM outbox_event WHERE id = ANY(%s)", [list(numbers)])  # The WAL keeps the inserts.
     wakeups.send_on_commit(using)

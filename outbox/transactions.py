@@ -7,6 +7,7 @@ from typing import Any
 from django.db import connections, transaction
 
 from outbox.conf import options
+from outbox.placement import require_relayed
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +20,7 @@ def require_transaction(using: str) -> None:
             f"Wrap both in transaction.atomic(using={using!r}). "
             f"In async code, put that block in a function and await it through sync_to_async."
         )
+    require_relayed(using)
 
 
 def after_commit(callback: Callable[[], object], *, using: str) -> None:

@@ -9,7 +9,7 @@ from outbox.conf import options
 from outbox.errors import Unavailable
 from outbox.heartbeats import pulse
 from outbox.models import Heartbeat
-from outbox.relay import queries
+from outbox.relay import queries, stranded
 from outbox.relay.producers import Refused, TopicRefused
 from outbox.relay.publisher import Publisher
 from outbox.relay.queries import Outgoing
@@ -35,6 +35,7 @@ class Relay:
         """Relay one batch, and return how many events Kafka took or refused. Raises Unavailable if it is down."""
         if time.monotonic() >= self._next_requeue:
             queries.requeue_due(self.using)
+            stranded.report(self.using)
             self._next_requeue = time.monotonic() + options().poll_interval / 2
         with watched_transaction(self.using, *queries.SETTINGS):
             events, more = queries.claim(self.using, options().relay_batch_size)

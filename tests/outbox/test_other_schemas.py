@@ -1,0 +1,117 @@
+"""An event is never left in an outbox table that no relay reads."""
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections, transaction
+from django.db.backends.signals import connection_created
+
+from outbox import publish
+from outbox.checks import check_outbox
+from outbox.conf import databases
+from outbox.models import OutboxEvent
+from outbox.relay import stranded
+from tests.outbox.tally import DB, Counted, sql, write
+
+
+@pytest.fixture
+def _acme():
+    """A schema with an outbox of its own."""
+    sql("CREATE SCHEMA acme")
+    for table in ("outbox_event", "outbox_counter", "outbox_heartbeat"):
+        sql(f"CREATE TABLE acme.{table} (LIKE {table} INCLUDING ALL)")
+    yield
+    sql("RESET search_path; DROP SCHEMA acme CASCADE")
+
+
+def count(schema):
+    return sql(f"SELECT count(*) FROM {schema}.outbox_event")[0][0]
+
+
+@pytest.mark.usefixtures("_acme")
+def test_publishing_into_a_tenants_own_outbox_is_refused_even_if_the_writer_swallows_the_error():
+    write(Counted("before", 1))
+
+    with transaction.atomic(using=DB):
+        sql("SET LOCAL search_path = acme, public")
+        with pytest.raises(ImproperlyConfigured, match=r"acme\.outbox_event"):
+            publish(Counted("a", 1), using=DB)
+
+    write(Counted("after", 1))
+    assert (count("acme"), count("public")) == (0, 2)
+
+
+@pytest.mark.usefixtures("_acme")
+def test_a_tenant_with_no_outbox_of_its_own_uses_the_shared_one():
+    sql("SET search_path = elsewhere, public")
+
+    write(Counted("a", 1))
+
+    assert count("public") == 1
+
+
+@pytest.mark.usefixtures("_acme")
+def test_a_project_may_live_in_a_schema_that_each_of_its_connections_chooses():
+    def choose(connection, **_):
+        connection.cursor().execute("SET search_path = acme, public")
+
+    choose(connections[DB])
+    connection_created.connect(choose)
+    try:
+        write(Counted("a", 1))
+    finally:
+        connection_created.disconnect(choose)
+
+    assert count("acme") == 1
+
+
+@pytest.mark.usefixtures("_acme")
+def test_a_relay_names_the_events_that_were_left_in_another_schema(relay, caplog):
+    write(Counted("a", 1))
+    sql("WITH moved AS (DELETE FROM outbox_event RETURNING *) INSERT INTO acme.outbox_event SELECT * FROM moved")
+    stranded.report.cache_clear()
+
+    assert relay.run_once() == 0
+
+    assert "acme.outbox_event" in caplog.text
+
+
+class NoOutboxInOrders:
+    def allow_migrate(self, db, app_label, **hints):
+        return False if (db, app_label) == (DB, "outbox") else None
+
+
+@pytest.mark.django_db(databases=databases(), transaction=True)
+def test_publishing_into_a_database_that_the_router_gives_no_outbox_is_refused(settings):
+    settings.DATABASE_ROUTERS = [NoOutboxInOrders(), *settings.DATABASE_ROUTERS]
+
+    with pytest.raises(ImproperlyConfigured, match="router"):
+        write(Counted("a", 1))
+
+    assert not OutboxEvent.objects.using(DB).exists()
+
+
+@pytest.mark.django_db(databases=databases(), transaction=True)
+def test_a_second_alias_of_a_relayed_database_can_publish(settings, monkeypatch):
+    monkeypatch.setitem(connections.settings, "payments", connections.settings[DB])
+    settings.DATABASE_ROUTERS = [NoOutboxInOrders(), *settings.DATABASE_ROUTERS]
+
+    write(Counted("a", 1))
+
+    assert OutboxEvent.objects.using(DB).count() == 1
+
+
+@pytest.mark.parametrize(
+    ("chosen", "refused"),
+    [
+        ({"SHARED_APPS": ["outbox"], "TENANT_APPS": ["shop"]}, False),
+        ({"SHARED_APPS": [], "TENANT_APPS": ["outbox"]}, True),
+        ({"SHARED_APPS": ["outbox"], "TENANT_APPS": ("outbox.apps.OutboxConfig",)}, True),
+        ({"TENANT_TYPES": {"public": {"APPS": ["outbox"]}, "clinic": {"APPS": ["shop"]}}}, False),
+        ({"TENANT_TYPES": {"public": {"APPS": ["outbox"]}, "clinic": {"APPS": ["outbox"]}}}, True),
+    ],
+)
+def test_django_tenants_must_share_the_outbox(settings, chosen, refused):
+    for name, value in chosen.items():
+        setattr(settings, name, value)
+
+    assert [(error.id, "SHARED_APPS" in error.hint) for error in check_outbox()] == [("outbox.E020", True)] * refused
