@@ -6,7 +6,14 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from kafka import KafkaAdminClient
-from kafka.errors import KafkaError, RetriableError, TopicAlreadyExistsError
+from kafka.admin import ConfigResource
+from kafka.errors import (
+    InvalidConfigurationError,
+    KafkaError,
+    PolicyViolationError,
+    RetriableError,
+    TopicAlreadyExistsError,
+)
 
 from outbox.conf import options
 from outbox.consumers import Consumer
@@ -15,6 +22,10 @@ from outbox.errors import Unavailable
 logger = logging.getLogger(__name__)
 
 REQUEST_MS = 3000
+DEFAULT_RECORD_BYTES = 2**20  # What Kafka's topics and Java's producer take unless told otherwise.
+MAX_RECORD_BYTES = 99_000_000  # kafka-python drops a connection whose answer exceeds 100 MB.
+ENVELOPE_BYTES = 2**15  # For a record's key and headers.
+_TOPIC_LIMIT = "max.message.bytes"
 
 
 def topic(aggregate_type: str) -> str:
@@ -38,6 +49,12 @@ def client_options(**own: Any) -> dict[str, Any]:
     }
 
 
+def raised_record_bytes() -> int | None:
+    """The size of record that MAX_PAYLOAD_BYTES calls for, if Kafka's defaults would not let it through."""
+    needed = min(options().max_payload_bytes + ENVELOPE_BYTES, MAX_RECORD_BYTES)
+    return needed if needed > DEFAULT_RECORD_BYTES else None
+
+
 @contextmanager
 def reachable() -> Iterator[None]:
     """Turn any failure of the Kafka client into a pause."""
@@ -53,7 +70,7 @@ def create_topics(names: Iterable[str]) -> set[str]:
     with reachable(), closing(KafkaAdminClient(**client_options(request_timeout_ms=REQUEST_MS))) as admin:
         for name in sorted(set(names) - set(admin.list_topics())):
             try:
-                admin.create_topics({name: {"num_partitions": options().partitions}})
+                _create(admin, name)
             except TopicAlreadyExistsError:
                 pass
             except RetriableError:
@@ -62,3 +79,44 @@ def create_topics(names: Iterable[str]) -> set[str]:
                 logger.warning("The cluster does not let us create %s: %s", name, refusal)
                 refused.add(name)
     return refused
+
+
+def raise_size_limits(names: Iterable[str]) -> None:
+    """Let these topics take what MAX_PAYLOAD_BYTES allows. No limit is lowered, and a refusal is logged."""
+    if not (needed := raised_record_bytes()):
+        return
+    with reachable(), closing(KafkaAdminClient(**client_options(request_timeout_ms=REQUEST_MS))) as admin:
+        for name in sorted(set(names) & set(admin.list_topics())):
+            try:
+                found = admin.describe_configs([ConfigResource("TOPIC", name, [_TOPIC_LIMIT])], config_filter="all")
+                limit = found.get("topic", {}).get(name, {}).get(_TOPIC_LIMIT)
+                if limit and int(limit["value"]) >= needed:
+                    continue
+                wanted = ConfigResource("TOPIC", name, {_TOPIC_LIMIT: str(needed)})
+                result = admin.alter_configs([wanted], raise_on_unknown=False)["topic"][name]
+            except RetriableError:
+                raise
+            except KafkaError as refusal:
+                result = refusal
+            if result == "OK":
+                logger.info("%s now takes records of %d bytes", name, needed)
+            else:
+                _report_small(name, result)
+
+
+def _create(admin: KafkaAdminClient, name: str) -> None:
+    plain = {"num_partitions": options().partitions}
+    if needed := raised_record_bytes():
+        try:
+            admin.create_topics({name: plain | {"configs": {_TOPIC_LIMIT: str(needed)}}})
+            return
+        except (InvalidConfigurationError, PolicyViolationError) as refusal:
+            _report_small(name, refusal)  # Its other events still need the topic.
+    admin.create_topics({name: plain})
+
+
+def _report_small(name: str, refusal: object) -> None:
+    logger.warning(
+        "Kafka may refuse large events of %s. Set its %s to %d, or lower OUTBOX['MAX_PAYLOAD_BYTES']: %s",
+        *(name, _TOPIC_LIMIT, raised_record_bytes(), refusal),
+    )

@@ -15,6 +15,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from outbox import consumers, flows
 from outbox.conf import Options, databases, options
 from outbox.flow_checks import check_flows
+from outbox.unused_settings import check_unused
 
 
 @register()
@@ -77,6 +78,7 @@ def _settings() -> Iterator[CheckMessage]:
         )
     yield from _client_options(chosen)
     yield from _extras(chosen)
+    yield from check_unused(chosen)
     if chosen.keep_processed <= chosen.keep_sent:
         yield Error(
             "An event could be republished after its consumers have forgotten handling it.",
