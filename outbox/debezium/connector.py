@@ -70,10 +70,22 @@ def configuration(using: str, schema: str = "public") -> dict[str, str]:
         "topic.creation.heartbeats.include": f"__debezium-heartbeat\\..*,{name(using)}\\.message",
         "topic.creation.heartbeats.partitions": 1,
         "topic.creation.heartbeats.retention.ms": 3_600_000,
+        **_size_limits(),
         **_transforms(f"{name(using)}.{schema}.", using),
         **chosen.overrides,
     }
     return {key: str(value) for key, value in settings.items()}
+
+
+def _size_limits() -> dict[str, int]:
+    """A record that the producer refuses stops the connector. None by default, as Connect may forbid overrides."""
+    if not (needed := broker.raised_record_bytes()):
+        return {}
+    return {
+        "producer.override.max.request.size": needed,
+        "producer.override.buffer.memory": max(needed, 32 * 2**20),  # The default, which also limits a record.
+        "topic.creation.default.max.message.bytes": needed,
+    }
 
 
 def _transforms(source_prefix: str, using: str) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from outbox import broker
 from outbox.conf import options
 from outbox.errors import Unavailable
 from outbox.relay.queries import Outgoing
@@ -47,4 +48,4 @@ def connect() -> Producer:
 
 
 def max_request_bytes() -> int:
-    return max(2**20, options().max_payload_bytes + 2**15)
+    return broker.raised_record_bytes() or broker.DEFAULT_RECORD_BYTES

@@ -241,3 +241,31 @@ def test_an_event_that_is_deleted_at_once_still_arrives(shop, monkeypatch):
 
     eventually(lambda: len(records(shop, "product", keys={sku})) == 2)
     assert shop.sql("inventory", written, sku) == [(1,)]
+
+
+PUBLISH_A_LARGE_EVENT = """
+from dataclasses import dataclass
+from django.conf import settings
+from django.core.management import call_command
+from django.db import transaction
+from django.test import override_settings
+from outbox import Event, publish
+
+@dataclass(frozen=True)
+class Scanned(Event, aggregate="scan", key="id"):
+    id: str
+    image: str
+
+call_command("create_topics")  # At the default limit.
+with override_settings(OUTBOX=settings.OUTBOX | {"MAX_PAYLOAD_BYTES": 3_000_000}):
+    call_command("debezium", "apply", "--database", "shipping")
+    with transaction.atomic(using="shipping"):
+        publish(Scanned("a", "x" * 2_900_000), using="shipping")
+"""
+
+
+def test_a_raised_size_limit_reaches_the_connector_and_its_topics(shop):
+    shop.stack.manage("shell", "-c", PUBLISH_A_LARGE_EVENT)
+
+    [record] = eventually(lambda: records(shop, "scan"), timeout=60)
+    assert len(record.value) > 2_900_000
