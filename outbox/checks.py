@@ -12,8 +12,9 @@ from django.core.checks import CheckMessage, Error, Warning, register
 from django.db import connections, router
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 
-from outbox import consumers, flows
+from outbox import consumers, events, flows
 from outbox.conf import Options, databases, options
+from outbox.events import wire_name
 from outbox.flow_checks import check_flows
 from outbox.unused_settings import check_unused
 
@@ -126,8 +127,9 @@ def _consumers() -> Iterator[CheckMessage]:
                 id="outbox.E005",
             )
         handled = [handler.kind for handler in consumer._handlers.values()]
+        names = set(map(wire_name, handled))
         for kind in handled:
-            heirs = [heir for heir in kind.__subclasses__() if heir._meta is kind._meta and heir not in handled]
+            heirs = [it for it in events.subclasses(kind) if "_meta" not in vars(it) and wire_name(it) not in names]
             if heirs:
                 yield Warning(
                     f"Consumer {consumer.name!r} handles {kind.__name__}, and passes over its subclasses.",

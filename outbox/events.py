@@ -1,6 +1,8 @@
 import re
+import sys
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from inspect import get_annotations
+from typing import Any, ClassVar, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -11,6 +13,22 @@ class Meta:
     snapshot: bool = False
 
 
+class _Place(NamedTuple):
+    """Where a class statement stands, and which import of its module ran it."""
+
+    module: str
+    file: str | None
+    name: str
+    spec: object
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.name}"
+
+    def is_also(self, other: "_Place") -> bool:
+        # One file can be imported under two names, as a script is under __main__.
+        return self.name == other.name and (self.module == other.module or bool(self.file and self.file == other.file))
+
+
 class BaseMessage:
     """What events and commands share. Subclasses are frozen dataclasses, and a class's name is its type on the wire.
 
@@ -19,6 +37,7 @@ class BaseMessage:
     """
 
     _meta: ClassVar[Meta]
+    _place: ClassVar[_Place]
 
     def __init_subclass__(cls, **declared: Any) -> None:
         super().__init_subclass__()
@@ -30,7 +49,14 @@ class BaseMessage:
             if not re.fullmatch(r"[\w.-]{1,200}", declared["aggregate"], re.ASCII):
                 raise TypeError(f"The aggregate of {cls.__name__} names a topic: use letters, digits, '_', '.' or '-'.")
             cls._meta = Meta(**declared)
-        registry[cls._meta.aggregate, cls.__name__] = cls
+        # slots=True makes a second class from the first one's attributes, and gives it its full name only later.
+        if "_place" not in vars(cls):
+            module = sys.modules.get(cls.__module__)
+            file, spec = getattr(module, "__file__", None), getattr(module, "__spec__", None)
+            cls._place = _Place(cls.__module__, file, cls.__qualname__, spec)
+        if (other := registry.get(wire_name(cls))) and not cls._place.is_also(other._place):
+            raise TypeError(_clash(other, cls))
+        registry[wire_name(cls)] = cls
 
 
 class Event(BaseMessage):
@@ -55,3 +81,36 @@ class Command(BaseMessage):
 
 
 registry: dict[tuple[str, str], type[BaseMessage]] = {}
+
+
+def wire_name(kind: type[BaseMessage]) -> tuple[str, str]:
+    """All that a consumer knows a message's class by. It outlasts a reload of the module, as the class does not."""
+    return kind._meta.aggregate, kind.__name__
+
+
+def subclasses(kind: type[BaseMessage]) -> list[type[BaseMessage]]:
+    """Unlike `__subclasses__()`, this leaves out the classes that slots=True or a reload has replaced."""
+    name = wire_name(kind)
+    return [
+        heir
+        for heir in registry.values()
+        if any(wire_name(base) == name for base in heir.__bases__ if hasattr(base, "_place"))
+    ]
+
+
+def require_current(kind: type[BaseMessage]) -> None:
+    """Raise ValueError if its module went on to declare another message in the same place, as a factory can."""
+    current = registry.get(wire_name(kind), kind)
+    if current is not kind and current._place.spec is kind._place.spec and _outline(current) != _outline(kind):
+        raise ValueError(_clash(kind, current))
+
+
+def _outline(kind: type[BaseMessage]) -> object:
+    return kind._meta, [repr(get_annotations(base)) for base in kind.__mro__]
+
+
+def _clash(first: type[BaseMessage], second: type[BaseMessage]) -> str:
+    return (
+        f"{first._place} and {second._place} are two messages named {first.__name__} of the aggregate "
+        f"{first._meta.aggregate!r}, and a consumer could not tell them apart. Rename one."
+    )

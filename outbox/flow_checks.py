@@ -7,11 +7,12 @@ from graphlib import CycleError, TopologicalSorter
 from django.core.checks import Error
 
 from outbox import events
-from outbox.events import BaseMessage, Command, Event
+from outbox.events import BaseMessage, Command, Event, wire_name
 from outbox.flows import Step
 
 
 def check_flows(steps: list[Step]) -> Iterator[Error]:
+    yield from _names(steps)
     yield from _receivers(steps)
     yield from _owners(steps)
     yield from _topics(steps)
@@ -23,11 +24,19 @@ def _in_use(steps: list[Step]) -> list[type[BaseMessage]]:
     return sorted(kinds, key=lambda kind: kind.__name__)
 
 
+def _names(steps: list[Step]) -> Iterator[Error]:
+    for kind in _in_use(steps):
+        try:
+            events.require_current(kind)
+        except ValueError as clash:
+            yield Error(str(clash), hint="Give each class of one aggregate type a name of its own.", id="outbox.E020")
+
+
 def _receivers(steps: list[Step]) -> Iterator[Error]:
-    sent = {kind for step in steps for kind in step.publishes}
-    for kind in events.registry.values():
-        if issubclass(kind, Command) and (kind in sent or not kind.__subclasses__()):
-            receivers = [str(step.consumer) for step in steps if step.trigger is kind]
+    sent = {wire_name(kind) for step in steps for kind in step.publishes}
+    for name, kind in events.registry.items():
+        if issubclass(kind, Command) and (name in sent or not events.subclasses(kind)):
+            receivers = [str(step.consumer) for step in steps if step.trigger and wire_name(step.trigger) == name]
             if len(receivers) != 1:
                 yield Error(
                     f"The command {kind.__name__} needs exactly one receiver, and has {receivers or 'none'}.",

@@ -9,12 +9,13 @@ from opentelemetry.trace import SpanKind
 
 from outbox import causes, codecs, flows, tracing, wakeups
 from outbox.conf import options
-from outbox.events import BaseMessage
+from outbox.events import BaseMessage, require_current
+from outbox.messages import keys
 from outbox.placement import require_relayed
 from outbox.transactions import require_transaction
 
 SHARDS = 64
-MAX_ID_LENGTH = 200
+MAX_ID_LENGTH = keys.MAX_ID_LENGTH
 MAX_TRAIL_LENGTH = 2000
 
 
@@ -63,7 +64,7 @@ class Published(NamedTuple):
 def publish(event: BaseMessage, *, using: str = "default") -> Published:
     """Write the event in the open transaction of `using`. It reaches Kafka if and only if that commits.
 
-    An event that is invalid or too large raises ValueError here, in its writer, and never reaches a relay.
+    An event that is too large, or would not arrive as it is, raises ValueError here and never reaches a relay.
     """
     return publish_many([event], using=using)[0]
 
@@ -71,8 +72,11 @@ def publish(event: BaseMessage, *, using: str = "default") -> Published:
 def publish_many(events: Iterable[BaseMessage], *, using: str = "default") -> list[Published]:
     """Like `publish` for each event in turn, in one statement. If any is invalid, none is written."""
     require_transaction(using)
-    if not (rows := [_row(event, using) for event in events]):
+    # Each is encoded as it is drawn, since a generator may go on to change what the event holds.
+    if not (encoded := [(event, _encode(event, using), keys.key_of(event)) for event in events]):
         return []
+    aggregate_ids = keys.aggregate_ids([key for _, _, key in encoded], using)
+    rows = [_row(event, *body, id) for (event, body, _), id in zip(encoded, aggregate_ids, strict=True)]
     first = rows[0]
     ids = {"event_id": str(first.id), "aggregate_type": first.aggregate_type, "aggregate_id": first.aggregate_id}
     name, ids = (first.event_type, ids) if len(rows) == 1 else ("many", {})
@@ -87,15 +91,20 @@ def publish_many(events: Iterable[BaseMessage], *, using: str = "default") -> li
     return [Published(row.id, numbers[row.id]) for row in rows]
 
 
-def _row(event: BaseMessage, using: str) -> _Row:
+def _encode(event: BaseMessage, using: str) -> tuple[str, bytes]:
     if not isinstance(event, BaseMessage):
         raise TypeError(f"Only an instance of an Event or a Command can be published, not a {type(event).__name__}.")
     kind = type(event).__name__
+    require_current(type(event))
     flows.require_declared(type(event))
     content_type, payload = codecs.encode(event, using)
     if len(payload) > (limit := options().max_payload_bytes):
         raise ValueError(f"This {kind} takes {len(payload):,} bytes, and the limit is {limit:,}.")
-    aggregate_type, aggregate_id = event._meta.aggregate, _aggregate_id(event)
+    return content_type, payload
+
+
+def _row(event: BaseMessage, content_type: str, payload: bytes, aggregate_id: str) -> _Row:
+    kind, aggregate_type = type(event).__name__, event._meta.aggregate
     event_id, cause = uuid.uuid4(), causes.current.get()
     return _Row(
         id=event_id,
@@ -111,12 +120,3 @@ def _row(event: BaseMessage, using: str) -> _Row:
         hops=str(cause.hops + 1 if cause else 1),
         trail=f"{cause.trail if cause else ''} {kind}"[-MAX_TRAIL_LENGTH:].lstrip(),
     )
-
-
-def _aggregate_id(event: BaseMessage) -> str:
-    value = getattr(event, event._meta.key)
-    text = str(value)
-    if value is None or not 0 < len(text) <= MAX_ID_LENGTH or "\0" in text:
-        name = f"{type(event).__name__}.{event._meta.key}"
-        raise ValueError(f"{name} names the aggregate, so it needs 1 to {MAX_ID_LENGTH} characters and no NUL.")
-    return text

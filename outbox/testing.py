@@ -9,10 +9,11 @@ from django.db import transaction
 
 from outbox import broker, codecs, events
 from outbox.consumers import Consumer
-from outbox.events import BaseMessage
+from outbox.events import BaseMessage, require_current
 from outbox.inbox.delivery import Delivery
 from outbox.inbox.messages import Aggregate, Headers, Message, Record
 from outbox.inbox.pacing import Pace
+from outbox.messages import keys
 from outbox.models import OutboxEvent, Progress
 
 __all__ = ["assert_published", "deliver", "published"]
@@ -45,8 +46,10 @@ def deliver(consumer: Consumer, *events: BaseMessage, order: Sequence[int] | Non
     """
     numbers: dict[Aggregate, int] = {}
     records = []
-    for event in events:
-        aggregate = event._meta.aggregate, str(getattr(event, event._meta.key))
+    aggregate_ids = keys.aggregate_ids([keys.key_of(event) for event in events], consumer.using)
+    for event, aggregate_id in zip(events, aggregate_ids, strict=True):
+        require_current(type(event))
+        aggregate = event._meta.aggregate, aggregate_id
         numbers[aggregate] = (numbers.get(aggregate) or _last_applied(consumer, aggregate)) + 1
         records.append(_record(event, aggregate[1], numbers[aggregate], consumer.using))
     for index in list(range(len(records)) if order is None else order) * times:

@@ -26,7 +26,7 @@ class TypeFilter(ColumnFilter):
     WINDOW = 250_000
 
     def offered(self, request: HttpRequest) -> Iterable[str]:
-        return (name for (_, name), kind in events.registry.items() if not kind.__subclasses__())
+        return (name for (_, name), kind in events.registry.items() if not events.subclasses(kind))
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         queryset = super().queryset(request, queryset)

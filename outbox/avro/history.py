@@ -60,7 +60,7 @@ def load() -> list[History]:
     root = Path(paths[0]) / "schemas"
     committed = {path.parent.name for path in root.glob("*/*.avsc")}
     kinds = [kind for kind in events.registry.values() if codecs.is_avro(kind)]
-    bases = {base for kind in kinds for base in kind.__mro__[1:] if base.__name__ not in committed}
+    bases = {kind for kind in kinds if kind.__name__ not in committed and _is_base(kind)}
     histories: dict[str, History] = {}
     for kind in kinds:
         if kind.__name__ in histories:
@@ -74,6 +74,10 @@ def load() -> list[History]:
             f"If nothing sends or reads it any more, retire it by deleting its folder in {root}."
         )
     return sorted(histories.values(), key=lambda history: history.name)
+
+
+def _is_base(kind: type[events.BaseMessage]) -> bool:
+    return any(codecs.is_avro(heir) or _is_base(heir) for heir in events.subclasses(kind))
 
 
 def _versions(folder: Path) -> list[dict[str, Any]]:

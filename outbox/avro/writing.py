@@ -12,6 +12,8 @@ from django.core.exceptions import ImproperlyConfigured
 from outbox.avro.schemas import derive, fingerprint
 from outbox.conf import options
 from outbox.events import BaseMessage
+from outbox.messages import as_json
+from outbox.messages.comparing import require_same
 from outbox.models import RegisteredSchema
 
 FRAME = struct.Struct(">bi")  # A zero byte and the schema's id.
@@ -23,22 +25,25 @@ class _Writer(NamedTuple):
     fingerprint: str
     schema: Any
     flatten: Callable[[Any], Any]
+    can_change: bool
 
 
 def encode(message: BaseMessage, using: str) -> bytes:
     kind: type = type(message)
     writer = _writer(kind, options().avro_package)
-    record = writer.flatten(message)
+    body = BytesIO()
+    fastavro.schemaless_writer(body, writer.schema, writer.flatten(message))
+    if writer.can_change:
+        body.seek(0)
+        record = fastavro.schemaless_reader(body, writer.schema)
+        require_same(message, as_json.convert(record, kind))
     if writer.fingerprint not in _ids.get(using, ()):
         load_ids(using)
     if (schema_id := _ids[using].get(writer.fingerprint)) is None:
         raise ImproperlyConfigured(
             f"The database {using!r} has no id for this version of {kind.__name__}. Run `manage.py schemas register`."
         )
-    output = BytesIO()
-    output.write(FRAME.pack(0, schema_id))
-    fastavro.schemaless_writer(output, writer.schema, record)
-    return output.getvalue()
+    return FRAME.pack(0, schema_id) + body.getvalue()
 
 
 def load_ids(using: str) -> None:
@@ -47,5 +52,5 @@ def load_ids(using: str) -> None:
 
 @cache
 def _writer(kind: type, namespace: str) -> _Writer:
-    schema, flatten = derive(kind, namespace)
-    return _Writer(fingerprint(schema), fastavro.parse_schema(schema), flatten)
+    schema, flatten, can_change = derive(kind, namespace)
+    return _Writer(fingerprint(schema), fastavro.parse_schema(schema), flatten, can_change)

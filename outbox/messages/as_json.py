@@ -1,0 +1,102 @@
+"""Values to JSON and back, and the field at fault when that fails."""
+
+from collections.abc import Iterator
+from dataclasses import InitVar
+from datetime import date
+from functools import cache
+from typing import Any, get_args, get_type_hints
+
+import msgspec
+
+from outbox.messages.values import Unfit, field_names, plain, real
+
+FAULTS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+
+
+def _encode_other(value: Any) -> Any:
+    if (exact := plain(value)) is value:
+        raise TypeError(f"JSON has no form for a {type(value).__name__} here")
+    return exact
+
+
+def _decode_other(kind: type, value: Any) -> Any:
+    """Read a field whose annotation was evaluated while freezegun had time frozen. msgspec judges any other."""
+    try:
+        return value if real(kind) is kind else msgspec.convert(value, real(kind))
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None  # msgspec adds the field's path to this, and not to its own.
+
+
+write = msgspec.json.Encoder(enc_hook=_encode_other).encode
+
+
+def read(payload: bytes, hint: Any) -> Any:
+    return msgspec.json.decode(payload, type=hint, dec_hook=_decode_other)
+
+
+def convert(record: Any, hint: Any) -> Any:
+    """Like `read`, from the plain values that Avro's reader gives."""
+    return msgspec.convert(record if real(date) is date else _thawed(record), hint, dec_hook=_decode_other)
+
+
+def _thawed(value: Any) -> Any:
+    """While time is frozen, Avro's reader makes freezegun's dates, which msgspec refuses."""
+    if isinstance(value, dict):
+        return {key: _thawed(part) for key, part in value.items()}
+    return list(map(_thawed, value)) if isinstance(value, list) else plain(value)
+
+
+@cache
+def hints(kind: Any) -> dict[str, Any]:
+    return get_type_hints(kind, include_extras=True)
+
+
+def unwritable(value: Any, error: Exception, holders: tuple[int, ...] = ()) -> Unfit:
+    """Find the innermost part of a value on which `write` fails. msgspec does not say where it was."""
+    if id(value) in holders:
+        return Unfit("contains itself")
+    if len(holders) < 50:  # Deeper than that, the depth itself is the likely fault.
+        for step, part in _parts(value):
+            try:
+                write(part)
+            except FAULTS as inner:
+                return unwritable(part, inner, (*holders, id(value))).within(step)
+    if isinstance(error, UnicodeEncodeError):
+        return Unfit("holds half of a surrogate pair")
+    return Unfit(f"cannot be written: {error}")
+
+
+def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        yield from ((f"[{key!r}]", part) for key, part in dict.items(value))
+    elif isinstance(value, list | tuple | set | frozenset):
+        yield from ((f"[{index}]", part) for index, part in enumerate(value))
+    else:
+        kind: type = type(value)
+        yield from ((f".{name}", getattr(value, name, None)) for name in field_names(kind) or ())
+
+
+def unreadable(hint: Any, error: Exception, holders: tuple[Any, ...] = ()) -> Unfit:
+    """Find the innermost field whose declared type msgspec cannot read."""
+    if isinstance(hint, InitVar) or hint is InitVar:
+        return Unfit("is an InitVar, which a consumer could not supply. Make it a field")
+    parts = [("", argument) for argument in get_args(hint)]
+    if isinstance(hint, type) and field_names(hint) is not None:
+        declared = getattr(hint, "__dataclass_fields__", {})
+        try:
+            parts = [(f".{name}", part) for name, part in hints(hint).items() if name in declared]
+        except NameError as unknown:
+            path = next((f".{name}" for name, it in declared.items() if str(unknown.name) in str(it.type)), "")
+            return Unfit(f"has a type that its module does not define at run time: {unknown}", path)
+    for step, part in parts:
+        if part not in holders and (isinstance(part, InitVar) or part is InitVar or not _is_readable(part)):
+            return unreadable(part, error, (*holders, hint)).within(step)
+    return Unfit(f"has a type that cannot be read: {error}")
+
+
+def _is_readable(hint: Any) -> bool:
+    try:
+        msgspec.json.Decoder(hint)
+    except (TypeError, NameError):
+        return False
+    return True

@@ -1,0 +1,103 @@
+"""One value is one aggregate, under the text that version 0.1 gave it."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Annotated, Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import pytest
+from django.db import transaction
+from django.utils.safestring import mark_safe
+from freezegun import freeze_time
+
+from outbox import Event, publish_many
+from outbox.avro import Digits
+from outbox.models import OutboxEvent, Progress
+from outbox.testing import deliver
+from tests.outbox.tally import DB, sql, write
+from tests.outbox.values import NOON, Colour, Count, Method, Plan, Rank, declare
+
+ID = UUID("0a1b2c3d-0000-4000-8000-00000000000f")
+pytestmark = pytest.mark.django_db(databases=[DB])
+
+
+def numbered():
+    return list(OutboxEvent.objects.using(DB).order_by("position").values_list("aggregate_id", "sequence"))
+
+
+@pytest.mark.parametrize(
+    ("hint", "clean", "others"),
+    [
+        (UUID, ID, [str(ID).upper(), ID.hex]),
+        (UUID | None, ID, [ID.hex]),
+        (int, 1, [Rank.FIRST, Count(1)]),
+        (float, 1.0, [1]),
+        (float, 0.0, [-0.0]),
+        (str, "red", [Colour.RED, mark_safe("red")]),
+        (str, str(ID), [ID]),
+        (Any, "red", [Colour.RED]),
+        (Colour, Colour.RED, ["red"]),
+        (Plan, Plan.SMALL, ["small"]),
+        (datetime, NOON, [NOON.astimezone(ZoneInfo("Asia/Tokyo")), "2026-01-01T13:00:00+01:00"]),
+        (date, NOON.date(), ["2026-01-01"]),
+        (Decimal, Decimal(100), [Decimal("100.0"), Decimal("1E+2"), 100, "100.00"]),
+        (Annotated[Decimal, Digits(precision=5, scale=2)], Decimal("1.50"), [Decimal("1.5"), Decimal("1.500")]),
+        (bytes, b"a", [bytearray(b"a")]),
+        (tuple[UUID, Decimal], (ID, Decimal(1)), [[ID.hex, "1.0"]]),
+        (Method, Method("a"), [{"kind": "a"}]),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_every_spelling_of_a_key_is_one_aggregate(consumer, hint, clean, others):
+    held = declare(__name__, x=hint)
+    events = [held(value) for value in (*others, clean)]
+    consumer.on(held)(lambda event: None)
+
+    write(*events)
+    deliver(consumer, *events)
+
+    assert numbered() == [(str(clean), number + 1) for number in range(len(events))]
+    assert list(Progress.objects.using(DB).values_list("aggregate_id", "sequence")) == [(str(clean), len(events))]
+
+
+def test_a_frozen_time_is_the_same_key_as_a_real_one():
+    held = declare(__name__, x=tuple[datetime, date])
+    with freeze_time(NOON):
+        write(held((datetime.now(NOON.tzinfo), datetime.now(NOON.tzinfo).date())))
+
+    assert numbered() == [(str((NOON, NOON.date())), 1)]
+
+
+def test_a_key_may_be_a_property():
+    @dataclass(frozen=True)
+    class Moved(Event, aggregate="seat", key="seat"):
+        hall: UUID
+
+        @property
+        def seat(self):
+            return f"{self.hall}/1"
+
+    write(Moved(ID.hex), Moved(ID))
+
+    assert numbered() == [(f"{ID}/1", 1), (f"{ID}/1", 2)]
+
+
+def test_an_aggregate_that_was_counted_under_another_spelling_keeps_its_order():
+    held = declare(__name__, x=UUID)
+    sql("INSERT INTO outbox_counter (aggregate_type, aggregate_id, sequence) VALUES ('value', %s, 7)", ID.hex)
+
+    write(held(ID.hex))
+    with transaction.atomic(using=DB):
+        publish_many([held(ID), held(ID.hex)], using=DB)
+
+    assert numbered() == [(ID.hex, 8), (ID.hex, 9), (ID.hex, 10)]
+
+
+def test_a_key_that_names_no_field_is_refused(consumer):
+    event = declare(__name__, id=int)(1)
+
+    for send in (write, lambda event: deliver(consumer, event)):
+        with pytest.raises(ValueError, match=r"Held\.x is the key.*Its fields: id"):
+            send(event)
