@@ -28,6 +28,11 @@ class _Place(NamedTuple):
         # One file can be imported under two names, as a script is under __main__.
         return self.name == other.name and (self.module == other.module or bool(self.file and self.file == other.file))
 
+    def may_replace(self, other: "_Place") -> bool:
+        """Two tests may each declare a class of one name, since the first one's function has ended."""
+        ours, theirs = ((place.module, place.name.rpartition("<locals>")[0]) for place in (self, other))
+        return self.is_also(other) or bool(theirs[1] and theirs != ours)
+
 
 class BaseMessage:
     """What events and commands share. Subclasses are frozen dataclasses, and a class's name is its type on the wire.
@@ -54,7 +59,7 @@ class BaseMessage:
             module = sys.modules.get(cls.__module__)
             file, spec = getattr(module, "__file__", None), getattr(module, "__spec__", None)
             cls._place = _Place(cls.__module__, file, cls.__qualname__, spec)
-        if (other := registry.get(wire_name(cls))) and not cls._place.is_also(other._place):
+        if (other := registry.get(wire_name(cls))) and not cls._place.may_replace(other._place):
             raise TypeError(_clash(other, cls))
         registry[wire_name(cls)] = cls
 
@@ -99,9 +104,11 @@ def subclasses(kind: type[BaseMessage]) -> list[type[BaseMessage]]:
 
 
 def require_current(kind: type[BaseMessage]) -> None:
-    """Raise ValueError if its module went on to declare another message in the same place, as a factory can."""
-    current = registry.get(wire_name(kind), kind)
-    if current is not kind and current._place.spec is kind._place.spec and _outline(current) != _outline(kind):
+    """Raise ValueError if another message has taken its name since, as one from a factory can. A reload is none."""
+    if (current := registry.get(wire_name(kind), kind)) is kind:
+        return
+    same_import = current._place.spec is kind._place.spec
+    if not current._place.is_also(kind._place) or (same_import and _outline(current) != _outline(kind)):
         raise ValueError(_clash(kind, current))
 
 
@@ -112,5 +119,6 @@ def _outline(kind: type[BaseMessage]) -> object:
 def _clash(first: type[BaseMessage], second: type[BaseMessage]) -> str:
     return (
         f"{first._place} and {second._place} are two messages named {first.__name__} of the aggregate "
-        f"{first._meta.aggregate!r}, and a consumer could not tell them apart. Rename one."
+        f"{first._meta.aggregate!r}, and a consumer could not tell them apart. Rename one. If they are one message, "
+        "declare it once and import it."
     )

@@ -9,7 +9,7 @@ from django.db import transaction
 
 from outbox import broker, codecs, events
 from outbox.consumers import Consumer
-from outbox.events import BaseMessage, require_current
+from outbox.events import BaseMessage, require_current, wire_name
 from outbox.inbox.delivery import Delivery
 from outbox.inbox.messages import Aggregate, Headers, Message, Record
 from outbox.inbox.pacing import Pace
@@ -49,6 +49,8 @@ def deliver(consumer: Consumer, *events: BaseMessage, order: Sequence[int] | Non
     aggregate_ids = keys.aggregate_ids([keys.key_of(event) for event in events], consumer.using)
     for event, aggregate_id in zip(events, aggregate_ids, strict=True):
         require_current(type(event))
+        if handler := consumer._handlers.get(wire_name(type(event))):
+            require_current(handler.kind)
         aggregate = event._meta.aggregate, aggregate_id
         numbers[aggregate] = (numbers.get(aggregate) or _last_applied(consumer, aggregate)) + 1
         records.append(_record(event, aggregate[1], numbers[aggregate], consumer.using))

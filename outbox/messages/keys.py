@@ -94,7 +94,8 @@ def _as_read(event: BaseMessage, value: Any, hint: Any) -> Any:
     """The key as a consumer finds it: a UUID for its text, an enum's member for its value."""
     if hint in (Any, object):
         return plain(value)
-    with suppress(*as_json.FAULTS, AttributeError):  # Avro carries values that JSON does not.
+    # Avro carries values that JSON does not, and a property may need what only the publisher has.
+    with suppress(Exception):
         if hint is None:
             return getattr(as_json.read(as_json.write(event), type(event)), event._meta.key)
         if not isinstance(value, datetime) or hint is str:  # JSON would round an offset that Avro keeps.

@@ -84,6 +84,20 @@ def test_a_key_may_be_a_property():
     assert numbered() == [(f"{ID}/1", 1), (f"{ID}/1", 2)]
 
 
+def test_a_property_may_use_what_only_the_publisher_has():
+    @dataclass(frozen=True)
+    class Ranked(Event, aggregate="player", key="winner"):
+        places: dict
+
+        @property
+        def winner(self):
+            return self.places[1]  # A consumer finds it under "1".
+
+    write(Ranked({1: "ada"}))
+
+    assert numbered() == [("ada", 1)]
+
+
 def test_an_aggregate_that_was_counted_under_another_spelling_keeps_its_order():
     held = declare(__name__, x=UUID)
     sql("INSERT INTO outbox_counter (aggregate_type, aggregate_id, sequence) VALUES ('value', %s, 7)", ID.hex)

@@ -119,3 +119,30 @@ def test_a_class_that_is_no_message_any_more_does_not_make_a_base_of_its_parent(
 
     assert [error.id for error in check_outbox()] == ["outbox.E010"]
     assert "Jump" in TypeFilter.offered(None, None)
+
+
+def test_two_functions_may_each_declare_a_name_as_two_tests_do(consumer):
+    def one_test():
+        @dataclass(frozen=True, slots=True)
+        class Pinged(Event, aggregate="probe", key="id"):
+            id: int
+
+        return Pinged
+
+    def next_test():
+        @dataclass(frozen=True, slots=True)
+        class Pinged(Event, aggregate="probe", key="id"):
+            id: int
+
+        return Pinged
+
+    first, second = one_test(), next_test()
+    write(second(1))
+    assert published(using=DB) == [second(1)]
+
+    with pytest.raises(ValueError, match=r"one_test.*next_test.*two messages named Pinged"):
+        write(first(1))
+    consumer.on(first)(print)
+    with pytest.raises(ValueError, match="two messages named Pinged"):
+        deliver(consumer, second(1))
+    assert [error.id for error in check_outbox()] == ["outbox.E020"]
