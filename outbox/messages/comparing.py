@@ -27,7 +27,7 @@ _ABSENT = object()
 def require_same(sent: Any, arrived: Any) -> None:
     """Raise Unfit unless `arrived` is `sent`, or the same value in the form that its field declares."""
     kind: type = type(sent)
-    if kind in _SIMPLE and kind is type(arrived) and sent == arrived:
+    if kind is type(arrived) and (kind in _SIMPLE or (kind is Decimal and sent.is_finite())) and sent == arrived:
         return
     if (names := field_names(kind)) is not None and not isinstance(sent, Enum):
         _record(sent, arrived, names)
@@ -54,9 +54,10 @@ def _changed(sent: Any, arrived: Any) -> Unfit:
 
 def _record(sent: Any, arrived: Any, names: tuple[str, ...]) -> None:
     kind: type = type(sent)
-    if kind is not type(arrived):
-        if field_names(type(arrived)) is not None:
-            raise other_class(sent, type(arrived))
+    declared: type = type(arrived)
+    if kind is not declared:
+        if field_names(declared) is not None:
+            raise other_class(sent, declared)
         return _untyped_record(sent, arrived, names)
     for name in names:
         ours, theirs = getattr(sent, name, _ABSENT), getattr(arrived, name, _ABSENT)
@@ -96,7 +97,8 @@ def _part(sent: Any, arrived: Any, step: str, place: Any) -> None:
 
 
 def _mapping(sent: dict[Any, Any], arrived: Any) -> None:
-    if (names := field_names(type(arrived))) is not None:
+    declared: type = type(arrived)
+    if (names := field_names(declared)) is not None:
         written = getattr(arrived, "__struct_encode_fields__", names)
         fields = {key: getattr(arrived, name) for key, name in zip(written, names, strict=True)}
         if isinstance(arrived, msgspec.Struct) and (tag := arrived.__struct_config__.tag_field):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import fields
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
@@ -130,6 +131,6 @@ def _usual(value: Any, scale: int = 0) -> Any:
         return sorted(map(_usual, value), key=repr)
     elif hasattr(value, "__dataclass_fields__"):
         value = copy(value)
-        for name in field_names(type(value)) or ():
-            object.__setattr__(value, name, _usual(getattr(value, name)))
+        for field in fields(value):
+            object.__setattr__(value, field.name, _usual(getattr(value, field.name)))
     return value

@@ -54,7 +54,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, Enum):
         return plain(value.value)
     if isinstance(value, Promise):
-        return plain(value + "")  # type: ignore[operator]  # Unlike str(), this fails for what is not text.
+        return plain(value + "")  # Unlike str(), this fails for what is not text.
     for base in type(value).__mro__:
         if base in _EXACT:
             return value if base is type(value) else _EXACT[base](value)
