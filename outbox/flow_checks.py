@@ -29,7 +29,7 @@ def _names(steps: list[Step]) -> Iterator[Error]:
         try:
             events.require_current(kind)
         except ValueError as clash:
-            yield Error(str(clash), hint="Give each class of one aggregate type a name of its own.", id="outbox.E020")
+            yield Error(str(clash), hint="Give each class of one aggregate type a name of its own.", id="outbox.E015")
 
 
 def _receivers(steps: list[Step]) -> Iterator[Error]:

@@ -80,7 +80,7 @@ def test_a_class_that_another_has_replaced_can_be_neither_published_nor_handled(
 
     with pytest.raises(ValueError, match="two messages named Held"):
         write(first(1))
-    assert [error.id for error in check_outbox()] == ["outbox.E020"]
+    assert [error.id for error in check_outbox()] == ["outbox.E015"]
     write(second(1, "late"))
 
 
@@ -145,4 +145,4 @@ def test_two_functions_may_each_declare_a_name_as_two_tests_do(consumer):
     consumer.on(first)(print)
     with pytest.raises(ValueError, match="two messages named Pinged"):
         deliver(consumer, second(1))
-    assert [error.id for error in check_outbox()] == ["outbox.E020"]
+    assert [error.id for error in check_outbox()] == ["outbox.E015"]
