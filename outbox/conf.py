@@ -65,6 +65,7 @@ class Options:
     frozen_timeout: Seconds = 15.0
 
     consumer_batch_size: Count = 200
+    lock_timeout: Seconds = 3.0  # Longer than PostgreSQL's deadlock_timeout, so that a deadlock is still seen as one.
     max_hops: Count = 32
     max_attempts: Count = 8
     first_retry_delay: float = 1.0

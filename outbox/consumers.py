@@ -1,8 +1,7 @@
 from collections.abc import Callable, Iterable
-from inspect import iscoroutinefunction
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from outbox import flows
+from outbox import callables, flows
 from outbox.events import BaseMessage
 from outbox.flows import Step
 
@@ -64,15 +63,16 @@ class Consumer:
         publishes = tuple(publishes)
 
         def register(handler: Callable[[M], None]) -> Callable[[M], None]:
-            if iscoroutinefunction(handler):
-                raise TypeError(f"{handler.__name__} is async, and a handler has to finish inside its transaction.")
+            name, module = callables.name_of(handler), callables.module_of(handler)
+            if nature := callables.deferral(handler):
+                raise TypeError(f"{name} is {nature}, and a handler has to finish inside its transaction.")
             for kind in kinds:
                 key = kind._meta.aggregate, kind.__name__
                 if key in self._handlers:
                     raise ValueError(f"Consumer {self.name!r} already has a handler for {kind.__name__}.")
                 step = Step(
-                    name=handler.__name__,
-                    module=handler.__module__,
+                    name=name,
+                    module=module,
                     consumer=self.name,
                     trigger=kind,
                     publishes=publishes,

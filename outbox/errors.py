@@ -18,28 +18,38 @@ class Unavailable(Exception):
     """Raise this in a handler when your own infrastructure is down. The consumer pauses and counts no attempt."""
 
 
-# Prefixes of SQLSTATE codes: a lost connection, a full disk, a shutdown, a frozen transaction that was ended,
-# and a primary that has become a standby.
-_OUTAGES = ("08", "53", "57P", "25P03", "25006")
+# Prefixes of SQLSTATE codes: a lost connection, a shutdown, and a frozen transaction that was ended.
+_DISCONNECTIONS = ("08", "57P", "25P03")
+# A server that is out of disk, memory or connections, and a primary that has become a standby.
+_SERVER_FAULTS = ("530", "531", "532", "533", "25006")
 # A serialization failure and a deadlock.
 _CONFLICTS = ("40001", "40P01")
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the fault lies with our infrastructure, so that any other message would fail too."""
-    if state := _sqlstate(error):
-        return state.startswith(_OUTAGES)
-    return isinstance(error, Unavailable | OperationalError | InterfaceError)
+    """Whether an error of our own queries lies with the infrastructure. For a handler's, see `inbox.blame`."""
+    is_server_fault = (sqlstate(error) or "").startswith(_SERVER_FAULTS)
+    return is_server_fault or is_disconnection(error) or isinstance(error, Unavailable)
+
+
+def is_disconnection(error: BaseException) -> bool:
+    if state := sqlstate(error):
+        return state.startswith(_DISCONNECTIONS)
+    return isinstance(error, OperationalError | InterfaceError)
 
 
 def is_conflict(error: BaseException) -> bool:
     """Whether the transaction only lost a race with another, and can be redone at once."""
-    return _sqlstate(error) in _CONFLICTS
+    return sqlstate(error) in _CONFLICTS
 
 
 def is_timeout(error: BaseException) -> bool:
     """Whether the server's `statement_timeout` or `lock_timeout` ended a query."""
-    return _sqlstate(error) in ("57014", "55P03")
+    return sqlstate(error) == "57014" or is_lock_timeout(error)
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    return sqlstate(error) == "55P03"
 
 
 def next_try(attempts: int) -> datetime | None:
@@ -57,5 +67,5 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", r"\x00")
 
 
-def _sqlstate(error: BaseException) -> str | None:
+def sqlstate(error: BaseException) -> str | None:
     return getattr(error.__cause__, "sqlstate", None) if isinstance(error, DatabaseError) else None

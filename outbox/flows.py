@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
 from django.apps import apps
 
+from outbox import callables
 from outbox.events import BaseMessage
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -61,9 +61,10 @@ def origin(name: str, *, publishes: Iterable[type[BaseMessage]]) -> Callable[[F]
     """Put a view's or a timer's function on the flow map, and let it publish nothing else."""
 
     def declare(function: F) -> F:
-        if iscoroutinefunction(function):
-            raise TypeError(f"{function.__name__} is async. Put @origin on the function that holds its transaction.")
-        step = registry[name] = Step(name=name, module=function.__module__, publishes=tuple(publishes))
+        if nature := callables.deferral(function):
+            advice = "Put @origin on the function that holds its transaction."
+            raise TypeError(f"{callables.name_of(function)} is {nature}. {advice}")
+        step = registry[name] = Step(name=name, module=callables.module_of(function), publishes=tuple(publishes))
         return _originating(step)(function)
 
     return declare

@@ -2,7 +2,9 @@ import math
 import socket
 import threading
 import time
+from collections import Counter
 from functools import cache
+from typing import NamedTuple
 
 from django.db import connections
 
@@ -12,6 +14,18 @@ _BEAT = """
     ON CONFLICT (worker, host) DO UPDATE
     SET at = now(), events = old.events + excluded.events, failures = old.failures + excluded.failures
 """
+_COUNT_SKIPS = """
+    INSERT INTO outbox_skipcount AS old (consumer, last_at, aggregate_type, event_type, reason, messages)
+    SELECT %s, now(), * FROM unnest(%s::text[], %s::text[], %s::text[], %s::bigint[])
+    ON CONFLICT (consumer, aggregate_type, event_type, reason) DO UPDATE
+    SET last_at = now(), messages = old.messages + excluded.messages
+"""
+
+
+class Skip(NamedTuple):
+    aggregate_type: str
+    event_type: str
+    reason: str
 
 
 class Pulse:
@@ -21,6 +35,7 @@ class Pulse:
         self._worker = worker
         self._using = using
         self._events = self._failures = 0
+        self._skips: Counter[Skip] = Counter()
         self._last = -math.inf
         self._lock = threading.Lock()  # A relay's threads share one pulse, and each would write the same counts.
 
@@ -29,13 +44,27 @@ class Pulse:
             self._events += events
             self._failures += failures
 
+    def count_skips(self, skip: Skip, count: int) -> None:
+        with self._lock:
+            self._skips[skip] += count
+
     def beat(self) -> None:
         with self._lock:
-            if time.monotonic() - self._last >= _INTERVAL:
+            if time.monotonic() - self._last < _INTERVAL:
+                return
+            with connections[self._using].cursor() as sql:
+                sql.execute(_BEAT, [self._worker, socket.gethostname(), self._events, self._failures])
+            self._events = self._failures = 0
+            self._last = time.monotonic()
+        self.save_skips()
+
+    def save_skips(self) -> None:
+        with self._lock:
+            # Sorted, so that two processes cannot deadlock.
+            if rows := sorted((*map(str, skip), count) for skip, count in self._skips.items()):
                 with connections[self._using].cursor() as sql:
-                    sql.execute(_BEAT, [self._worker, socket.gethostname(), self._events, self._failures])
-                self._events = self._failures = 0
-                self._last = time.monotonic()
+                    sql.execute(_COUNT_SKIPS, [self._worker, *map(list, zip(*rows, strict=True))])
+                self._skips.clear()
 
 
 @cache

@@ -123,20 +123,57 @@ class Offset(models.Model):
 
 
 class MissedRange(models.Model):
-    """Records that Kafka deleted before a consumer had read them."""
+    """Records that left Kafka before a consumer had read them."""
+
+    class Cause(models.TextChoices):
+        DELETED = "deleted", "Kafka deleted them"
+        RECREATED = "recreated", "The topic was recreated"
+        TRUNCATED = "truncated", "The log was cut short"
 
     consumer = models.TextField()
     topic = models.TextField()
     partition = models.IntegerField()
     first_offset = models.BigIntegerField()
-    last_offset = models.BigIntegerField()
+    last_offset = models.BigIntegerField(null=True, help_text="Unknown if the log is gone, with whatever it held.")
+    cause = models.TextField(choices=Cause, db_default=Cause.DELETED)
     noticed_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         default_permissions = ["view", "delete"]
 
     def __str__(self) -> str:
-        return f"{self.consumer} missed {self.topic}[{self.partition}]:{self.first_offset}-{self.last_offset}"
+        end = " and on" if self.last_offset is None else f"-{self.last_offset}"
+        return f"{self.consumer} missed {self.topic}[{self.partition}]:{self.first_offset}{end}"
+
+
+class SkipCount(models.Model):
+    """How many messages of one type a consumer has read and not handed to a handler, for one reason."""
+
+    class Reason(models.TextChoices):
+        UNKNOWN_TYPE = "unknown_type", "No class declares this type"
+        NO_HANDLER = "no_handler", "The consumer has no handler for it"
+        DUPLICATE = "duplicate", "It had arrived before"
+        OUTDATED = "outdated", "Its aggregate was past its number"
+
+    consumer = models.TextField()
+    aggregate_type = models.TextField()
+    event_type = models.TextField()
+    reason = models.TextField(choices=Reason)
+    messages = models.BigIntegerField()
+    last_at = models.DateTimeField("last skipped at")
+
+    class Meta:
+        verbose_name = "count of skipped messages"
+        verbose_name_plural = "skipped messages"
+        default_permissions = ["view"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["consumer", "aggregate_type", "event_type", "reason"], name="outbox_skipcount_once"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.consumer} skipped {self.messages} {self.event_type}"
 
 
 class Progress(models.Model):
@@ -148,6 +185,7 @@ class Progress(models.Model):
     aggregate_id = models.TextField()
     sequence = models.BigIntegerField(db_default=0)
     newest_time = models.DateTimeField(null=True, help_text="When the newest of the applied events was written.")
+    source = models.BigIntegerField(null=True, help_text="A digest of the source whose numbers these are.")
 
     def __str__(self) -> str:
         return f"{self.consumer} at {self.aggregate_type} {self.aggregate_id} #{self.sequence}"
@@ -162,6 +200,7 @@ class ProcessedEvent(models.Model):
     pk = models.CompositePrimaryKey("event_id", "consumer")
     event_id = models.TextField()
     consumer = models.TextField()
+    source = models.BigIntegerField(null=True, help_text="A digest of its source. Without one, it stands for any.")
     outcome = models.TextField(choices=Outcome)
     failures = models.IntegerField()
     handled_at = models.DateTimeField(db_index=True)
@@ -235,7 +274,7 @@ class ParkedMessage(models.Model):
 
 
 class Heartbeat(models.Model):
-    """When a worker last finished a pass, which a stalled one does not, even though it is alive."""
+    """When a worker last finished some work, or found that it had none. A stalled one does neither."""
 
     RELAY = "(relay)"
 

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from outbox.conf import options
-from outbox.models import Heartbeat, OutboxEvent, ProcessedEvent
+from outbox.models import Heartbeat, OutboxEvent, ProcessedEvent, SkipCount
 
 BATCH_SIZE = 2000
 BUDGET = 15.0  # Seconds for one table. The next run carries on.
@@ -24,6 +24,9 @@ def clean_up(using: str) -> dict[str, int]:
             processed.filter(handled_at__lt=now - chosen.keep_processed).order_by("handled_at")
         ),
         "heartbeats": delete_in_batches(Heartbeat.objects.using(using).filter(at__lt=now - chosen.keep_sent)),
+        "counts of skipped messages": delete_in_batches(
+            SkipCount.objects.using(using).filter(last_at__lt=now - chosen.keep_processed)
+        ),
     }
 
 

@@ -12,7 +12,6 @@ from outbox.consumers import Consumer
 from outbox.events import BaseMessage, require_current, wire_name
 from outbox.inbox.delivery import Delivery
 from outbox.inbox.messages import Aggregate, Headers, Message, Record
-from outbox.inbox.pacing import Pace
 from outbox.messages import keys
 from outbox.models import OutboxEvent, Progress
 
@@ -57,7 +56,7 @@ def deliver(consumer: Consumer, *events: BaseMessage, order: Sequence[int] | Non
     for index in list(range(len(records)) if order is None else order) * times:
         message = Message.read(records[index])
         with transaction.atomic(using=consumer.using):
-            delivery = Delivery(consumer, [message.aggregate], Pace(consumer.using), guarded=True)
+            delivery = Delivery(consumer, [message.aggregate], guarded=True)
             delivery.receive([message])
             delivery.offer_waiting()
             for _, error in delivery.failures:

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.db import connections, transaction
 
+from outbox import callables
 from outbox.conf import options
 from outbox.placement import require_relayed
 
@@ -43,7 +44,8 @@ def shield_callbacks(using: str) -> None:
 # Django's own robust=True raises while logging the failure of a functools.partial.
 def _call_and_log(callback: Callable[[], object], using: str) -> None:
     try:
-        callback()
+        if callables.has_not_run(callback()):
+            raise TypeError(f"{callables.name_of(callback)} is async or a generator, so its body has not run.")
     except Exception:
         logger.exception("A callback failed after %s had committed", using)
 

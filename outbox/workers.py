@@ -62,8 +62,9 @@ def repeat(step: Callable[[], object], *, worker: str, stop: threading.Event) ->
             step()
         except Exception as error:
             if is_conflict(error):
-                continue  # Above READ COMMITTED, even two heartbeats can conflict.
-            # A handler's own timeout does not come this far: it counts as that message's attempt.
+                stop.wait(0.01)  # Above READ COMMITTED, even two heartbeats can conflict.
+                continue
+            # A handler's own timeout does not come this far: its message is parked.
             if not (is_outage(error) or is_timeout(error)):
                 raise
             outages.failed(error)

@@ -10,9 +10,9 @@ from outbox.models import MissedRange
 
 @admin.register(MissedRange)
 class MissedRangeAdmin(PerDatabaseAdmin):
-    list_display = ["consumer", "topic", "partition", "first_offset", "last_offset", "noticed_at"]
+    list_display = ["consumer", "topic", "partition", "first_offset", "last_offset", "cause", "noticed_at"]
     list_filter = [DatabaseFilter, ConsumerFilter]
-    fields = ["consumer", "topic", "partition", "first_offset", "last_offset", "noticed_at"]
+    fields = ["consumer", "topic", "partition", "first_offset", "last_offset", "cause", "noticed_at"]
     actions = ["dismiss"]
 
     def actions_for(self, row: MissedRange) -> list[str]:

@@ -1,31 +1,43 @@
-"""The consumer's two kinds of transaction: a batch from Kafka, and a batch of parked messages that are due."""
+"""The consumer's two kinds of transaction: a batch from Kafka, and a batch of parked messages that are due.
 
-from collections.abc import Callable
-from typing import TypeVar
+A handler's own error is dealt with inside the transaction. When the whole transaction fails, and the databases answer a
+fresh connection, each message gets a transaction to itself. One that keeps losing its own has failed an attempt.
+"""
 
-from django.db import Error as DatabaseError
+import random
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Protocol, TypeVar
+
 from django.db import connections
 from django.utils import timezone
 
 from outbox.consumers import Consumer
-from outbox.errors import is_conflict, is_outage
-from outbox.inbox import offsets
+from outbox.errors import Unavailable, is_conflict, is_outage, is_timeout
+from outbox.inbox import blame, offsets
 from outbox.inbox.delivery import Delivery
-from outbox.inbox.messages import Aggregate, Message, Record
+from outbox.inbox.messages import Message, Record
 from outbox.inbox.offsets import Positions
-from outbox.inbox.pacing import Pace
+from outbox.inbox.watchdog import Watchdog
 from outbox.models import ParkedMessage
 from outbox.transactions import shield_callbacks, watched_transaction
 
 T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
 
 RETRY_BATCH_SIZE = 50
+TRIES_ALONE = 3  # One lost race or dropped connection is bad luck, and uses up no attempt.
 
 # Asked up to ten times a second, and the ORM would take longer to write it than PostgreSQL does to answer.
 _DUE = f"""
-    SELECT aggregate_type, aggregate_id FROM outbox_parkedmessage
+    SELECT id, aggregate_type, aggregate_id FROM outbox_parkedmessage
     WHERE consumer = %s AND state = 'scheduled' AND retry_at <= %s ORDER BY retry_at LIMIT {RETRY_BATCH_SIZE}
 """
+
+
+class _Commit(Protocol[T_contra]):
+    def __call__(self, items: Sequence[T_contra], watchdog: Watchdog, /, *, alone: bool) -> None: ...
 
 
 def consume(consumer: Consumer, records: list[Record], positions: Positions) -> None:
@@ -33,89 +45,78 @@ def consume(consumer: Consumer, records: list[Record], positions: Positions) -> 
 
     It stops after a handler that was too slow, since the next may be too, and a restart would forget them all.
     """
-    messages = [Message.read(record) for record in records]
-    try:
-        try:
-            _commit(consumer, messages, positions, guarded=False)
-        except Exception as error:
-            if is_outage(error) or is_conflict(error) or isinstance(error, offsets.Fenced):
-                raise
-            _commit(consumer, messages, positions, guarded=True)  # To find out which message is to blame.
-    except Exception as error:
-        if not is_conflict(error):
-            raise
-        # A batch keeps each handler's locks to its end, so even handlers that lock in order can deadlock.
-        for message in messages:
-            while not _commit_alone(consumer, message, positions):
-                pass
 
+    def commit(taken: Sequence[Record], watchdog: Watchdog, *, alone: bool) -> None:
+        messages = [Message.read(record) for record in taken]
+        ends = {(record.topic, record.partition): record.offset + 1 for record in taken}
+        with watched_transaction(consumer.using):
+            delivery = Delivery(consumer, (message.aggregate for message in messages), watchdog, guarded=alone)
+            delivery.receive(messages)
+            delivery.save()
+            offsets.advance(consumer, positions, ends)  # Last, so that no handler can commit it without the rest.
+            shield_callbacks(consumer.using)
+        positions.update(ends)
 
-def _commit_alone(consumer: Consumer, message: Message, positions: Positions) -> bool:
-    try:
-        _commit(consumer, [message], positions, guarded=True)
-    except Exception as error:
-        if not is_conflict(error):
-            raise
-        return False
-    return True
-
-
-def _commit(consumer: Consumer, messages: list[Message], positions: Positions, *, guarded: bool) -> None:
-    def deliver(pace: Pace) -> Positions:
-        taken = messages[: messages.index(pace.culprit) + 1] if pace.culprit else messages
-        ends = {(message.record.topic, message.record.partition): message.record.offset + 1 for message in taken}
-        offsets.advance(consumer, positions, ends)
-        delivery = Delivery(consumer, (message.aggregate for message in taken), pace, guarded=guarded)
-        delivery.receive(taken)
-        delivery.save()
-        return ends
-
-    positions.update(_transact(consumer.using, deliver))
+    _settle(consumer, records, commit)
 
 
 def retry_due(consumer: Consumer) -> int:
     """Offer the parked messages that are due, and what waits behind them. Return how many were due."""
+
+    def commit(taken: Sequence[tuple[int, str, str]], watchdog: Watchdog, *, alone: bool) -> None:
+        with watched_transaction(consumer.using):
+            delivery = Delivery(consumer, ((kind, key) for _, kind, key in taken), watchdog, guarded=True)
+            # Read again under the locks: another process may have made these attempts while this one waited.
+            parked = ParkedMessage.objects.using(consumer.using).filter(pk__in=[pk for pk, _, _ in taken])
+            rows = parked.filter(state=ParkedMessage.State.SCHEDULED, retry_at__lte=timezone.now())
+            delivery.offer(map(Message.unpark, rows.order_by("sequence", "pk")))
+            if not alone:
+                delivery.offer_waiting(RETRY_BATCH_SIZE)
+            delivery.save()
+            shield_callbacks(consumer.using)
+
     with connections[consumer.using].cursor() as sql:
         sql.execute(_DUE, [consumer.name, timezone.now()])
-        aggregates = sql.fetchall()
-    if aggregates and not _retry(consumer, set(aggregates)):
-        for aggregate in aggregates:
-            _retry(consumer, {aggregate})
-    return len(aggregates)
+        due = sql.fetchall()
+    if due:
+        _settle(consumer, due, commit)
+    return len(due)
 
 
-def _retry(consumer: Consumer, aggregates: set[Aggregate]) -> bool:
-    """Return False if the transaction lost a deadlock, which leaves everything due as it was."""
+def _settle(consumer: Consumer, items: Sequence[T], commit: _Commit[T]) -> None:
+    watchdog = Watchdog(consumer.using)
+    if not _failure_of(partial(commit, items, watchdog, alone=False), consumer, watchdog):
+        return
+    for item in items:
+        _settle_alone(partial(commit, [item], watchdog, alone=True), consumer, watchdog)
+        if watchdog.spared_a_slow_handler:
+            return
 
-    def deliver(pace: Pace) -> None:
-        taken = {pace.culprit.aggregate} if pace.culprit else aggregates
-        delivery = Delivery(consumer, taken, pace, guarded=True)
-        # Read again under the locks: another process may have made these attempts while this one waited.
-        parked = ParkedMessage.objects.using(consumer.using).filter(consumer=consumer.name)
-        due = parked.filter(state=ParkedMessage.State.SCHEDULED, retry_at__lte=timezone.now())
-        rows = due.filter(aggregate_id__in=[key for _, key in taken]).order_by("sequence", "pk")
-        delivery.offer(message for message in map(Message.unpark, rows) if message.aggregate in taken)
-        delivery.offer_waiting(RETRY_BATCH_SIZE)
-        delivery.save()
 
+def _settle_alone(commit: Callable[[], None], consumer: Consumer, watchdog: Watchdog) -> None:
+    for tries in range(1, TRIES_ALONE + 1):
+        if not (error := _failure_of(commit, consumer, watchdog)):
+            return
+        if tries == TRIES_ALONE:
+            watchdog.convict(error)
+        time.sleep(random.uniform(0, 0.01 * tries))  # Or two that lost to each other would meet again.
+    watchdog.begin()
+    commit()  # The handler does not run this time, so an error here is none of the message's doing.
+
+
+def _failure_of(commit: Callable[[], None], consumer: Consumer, watchdog: Watchdog) -> Exception | None:
+    """Try the transaction. Return an error for which a message may be to blame, and raise any other."""
+    watchdog.begin()
     try:
-        _transact(consumer.using, deliver)
+        commit()
+    except (Unavailable, offsets.Fenced):
+        raise
     except Exception as error:
-        if not is_conflict(error):
+        if not watchdog.ran and (is_outage(error) or is_timeout(error)):
             raise
-        return False
-    return True
-
-
-def _transact(using: str, deliver: Callable[[Pace], T]) -> T:
-    pace = Pace(using)
-    while True:
-        try:
-            with watched_transaction(using):
-                result = deliver(pace)
-                shield_callbacks(using)
-                return result
-        except DatabaseError as error:
-            # Taken for an outage, a handler that is always too slow would stop its partition for ever.
-            if not (is_outage(error) and pace.blame()):
-                raise
+        if connections[consumer.using].connection is None:
+            watchdog.convict_if_slow()
+        if not is_conflict(error):
+            blame.require_fresh_connections(consumer.using, error)
+        return error
+    return None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from kafka import KafkaConsumer, TopicPartition
 
 from outbox.broker import REQUEST_MS
+from outbox.inbox.fetching import LenientRecords
 
 Partition = tuple[str, int]
 
@@ -21,6 +22,7 @@ class Log(NamedTuple):
 class Client(KafkaConsumer):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self._fetcher.PartitionRecords = LenientRecords
         by_leader = self._fetcher._group_list_offset_requests
 
         # A lookup of offsets skips partitions whose leader is unknown, as during an election, and then raises KeyError

@@ -35,20 +35,32 @@ class DeadLettered(Event, aggregate="dead_letter", key="consumer"):
 
 
 def copy(message: Message, row: ParkedMessage, *, using: str) -> None:
-    # Everything is cut to fit, because a copy that could not be published would stop its partition.
-    record = message.record
-    event = DeadLettered(
+    """Publish as much of the message as fits. A copy that cannot be published must not stop its partition."""
+    room = options().max_payload_bytes // 2
+    with causes.following(message.cause):
+        while True:
+            try:
+                publish(_cut_to(room, message, row), using=using)
+                return
+            except ValueError as refusal:
+                if not room:
+                    row.error += f"\n\nIt could not be copied to Kafka: {refusal}"
+                    row.save(using=using, update_fields=["error"])
+                    return
+                room //= 2
+
+
+def _cut_to(room: int, message: Message, row: ParkedMessage) -> DeadLettered:
+    record, text = message.record, min(room, MAX_TEXT)
+    headers = record.headers[: min(MAX_HEADERS, room // 16)]
+    return DeadLettered(
         consumer=row.consumer,
         topic=record.topic,
         partition=record.partition,
         offset=record.offset,
-        key=record.key and record.key[:MAX_TEXT],
-        value=record.value and record.value[: options().max_payload_bytes // 2],
+        key=record.key and record.key[:text],
+        value=record.value and record.value[:room],
         size=len(record.value or b""),
-        headers=tuple(
-            Header(name=name[:100], value=value and value[:MAX_TEXT]) for name, value in record.headers[:MAX_HEADERS]
-        ),
-        error=row.error[:MAX_TEXT],
+        headers=tuple(Header(name=name[:100], value=value and value[:text]) for name, value in headers),
+        error=row.error[:text],
     )
-    with causes.following(message.cause):
-        publish(event, using=using)

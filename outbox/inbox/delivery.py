@@ -1,6 +1,5 @@
 import logging
-import re
-import traceback
+from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
 from functools import partial
@@ -8,18 +7,18 @@ from itertools import chain, islice
 
 from django.db import connections, transaction
 from django.utils import timezone
-from opentelemetry.trace import SpanKind
 
-from outbox import causes, codecs, flows, tracing
 from outbox.conf import options
 from outbox.consumers import Consumer
-from outbox.errors import PermanentError, is_conflict, is_outage, next_try, storable
-from outbox.heartbeats import pulse
-from outbox.inbox import dead_letters, rules
+from outbox.errors import PermanentError, Unavailable, is_conflict, is_disconnection
+from outbox.heartbeats import Skip
+from outbox.inbox import blame, dead_letters, failures, handling, rules, skips
+from outbox.inbox.duplicates import Duplicates
 from outbox.inbox.ledger import Ledger
 from outbox.inbox.messages import Aggregate, Message
-from outbox.inbox.pacing import Pace
 from outbox.inbox.rules import Turn
+from outbox.inbox.skips import Reason
+from outbox.inbox.watchdog import Convicted, Watchdog
 from outbox.models import ParkedMessage, ProcessedEvent
 from outbox.transactions import after_commit
 
@@ -29,16 +28,15 @@ State = ParkedMessage.State
 Outcome = ProcessedEvent.Outcome
 
 GROUP_SIZE = 16
-MAX_ERROR_LENGTH = 10_000
-_REUSED = "This is a new event, but number {} is already used. Has its producer been restored from a backup?"
-_PARTICULARS = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|[0-9]+")  # Ids and numbers, in which errors of one kind differ.
-
-
-class UnreadableMessage(PermanentError):
-    pass
+_REUSED = "This is a new event, but number {0.sequence} is already used. Has its producer been restored from a backup?"
+_IMPLAUSIBLE = "Number {0.sequence} skips ahead, and is dated {0.time}, in the future. Is its producer's clock wrong?"
 
 
 class SequenceReused(PermanentError):
+    pass
+
+
+class DatedInTheFuture(PermanentError):
     pass
 
 
@@ -57,23 +55,31 @@ class Delivery:
     message has broken a deferred constraint.
     """
 
-    def __init__(self, consumer: Consumer, aggregates: Iterable[Aggregate], pace: Pace, *, guarded: bool) -> None:
+    def __init__(
+        self, consumer: Consumer, aggregates: Iterable[Aggregate], watchdog: Watchdog | None = None, *, guarded: bool
+    ) -> None:
         self.ledger = Ledger(consumer.name, consumer.using, aggregates)
         self.failures: list[tuple[Message, Exception]] = []
         self._consumer = consumer
-        self._pace = pace
+        self._watchdog = watchdog or Watchdog(consumer.using)
+        self._evidence = blame.evidence_of(consumer)
         self._guarded = guarded
         self._gaps: set[Aggregate] = set()
+        self._skips: Counter[Skip] = Counter()
+        self._lock_timeout: float | None = None
         self._snapshot_types = consumer._snapshot_types()
 
     def receive(self, messages: list[Message]) -> None:
         """Take messages from Kafka, and drop those that have been here before."""
-        known, new = self.ledger.known(messages), []
+        duplicates, new = Duplicates(self._consumer.name, self._consumer.using, messages), []
         for message in messages:
-            if message.id not in known:
-                known.add(message.id)
-                message.row = None  # It may be left over from a transaction that was rolled back.
-                new.append(message)
+            earlier = duplicates.check_in(message)
+            if earlier and earlier.ignored and self._is_awaited(message):
+                duplicates.forget(message)
+            elif earlier:
+                self._skips[skips.of(message, Reason.DUPLICATE)] += 1
+                continue
+            new.append(message)
         self.offer(new)
 
     def offer(self, messages: Iterable[Message]) -> None:
@@ -81,11 +87,12 @@ class Delivery:
         to_apply = filter(self._admit, messages)  # Lazily, since one message's fate decides the next one's.
         while first := next(to_apply, None):
             applied: list[Message] = []
+            self._limit_lock_waits()
             try:
                 with transaction.atomic(using=self._consumer.using):
                     for message in chain([first], islice(to_apply, 0 if self._guarded else GROUP_SIZE - 1)):
                         self._attempt(message)
-                        self.ledger.finish(message, Outcome.APPLIED)
+                        self._record_applied(message)
                         applied.append(message)
             except _HandlerFailed as failed:
                 for message in applied:
@@ -105,57 +112,83 @@ class Delivery:
             row = message.parked(consumer.name)
             if row.state == State.DEAD and consumer.copy_dead_letters:
                 dead_letters.copy(message, row, using=consumer.using)
-            after_commit(partial(_report, consumer, message), using=consumer.using)
+            after_commit(partial(failures.report, consumer, message), using=consumer.using)
+        if self._skips:
+            after_commit(partial(skips.report, consumer, self._skips), using=consumer.using)
         if self._gaps:
             text = "%s lacks an earlier event of %d aggregates, such as %r. See manage.py gaps list"
             report = partial(logger.warning, text, consumer.name, len(self._gaps), min(self._gaps))
             after_commit(report, using=consumer.using)
 
+    def _is_awaited(self, message: Message) -> bool:
+        """Whether its aggregate still needs its number, which a consumer of snapshots passes over without counting."""
+        line = self.ledger.lines[message.aggregate]
+        return not self._is_snapshot(message) and line.counts(message) and (message.sequence or 0) > line.sequence
+
+    def _is_snapshot(self, message: Message) -> bool:
+        return message.aggregate[0] in self._snapshot_types
+
     def _admit(self, message: Message) -> bool:
         """Return whether the message's handler is to run now. If not, it has been dropped or parked."""
         line = self.ledger.lines[message.aggregate]
         line.blockers.pop(message.id, None)
-        newest_wins = message.aggregate[0] in self._snapshot_types
         if message.problem:
-            self._fail(message, UnreadableMessage(message.problem))
+            self._fail(message, rules.UnreadableMessage(message.problem))
             return False
+        if not line.counts(message):
+            message.sequence = None
+        newest_wins = self._is_snapshot(message)
         match rules.turn(message, line, newest_wins=newest_wins, from_first=self._consumer.start == "first"):
             case Turn.NOW if (message.aggregate[0], message.type) in self._consumer._handlers:
                 return True
             case Turn.NOW:
-                # Among snapshots, its number would make a late one that the consumer does want look old.
-                self.ledger.finish(message, Outcome.IGNORED, advance=not newest_wins)
+                # Among snapshots, a number that skips ahead would make a late one that the consumer wants look old.
+                advance = not newest_wins or message.sequence == line.sequence + 1
+                self._skip(message, Reason.NO_HANDLER, advance=advance)
             case Turn.PAST:
-                self.ledger.finish(message, Outcome.IGNORED, advance=False)
+                self._skip(message, Reason.OUTDATED, advance=False)
             case Turn.LATER:
                 self._hold(message)
             case Turn.REUSED:
-                self._fail(message, SequenceReused(_REUSED.format(message.sequence)))
+                self._fail(message, SequenceReused(_REUSED.format(message)))
+            case Turn.IMPLAUSIBLE:
+                self._fail(message, DatedInTheFuture(_IMPLAUSIBLE.format(message)))
         return False
+
+    def _limit_lock_waits(self) -> None:
+        if (seconds := self._evidence.lock_timeout()) != self._lock_timeout:
+            self._lock_timeout = seconds
+            with connections[self._consumer.using].cursor() as sql:
+                sql.execute(f"SET LOCAL lock_timeout = {max(round(seconds * 1000), 1)}")
 
     def _attempt(self, message: Message) -> None:
         try:
-            rules.check_hops(message)
+            rules.check_first_attempt(message)
             self._call_handler(message)
             if self._guarded:
                 connections[self._consumer.using].check_constraints()
+        except Convicted as verdict:
+            raise _HandlerFailed(message, verdict.error) from None
+        except (Unavailable, handling.ConnectionClosed):
+            raise
         except Exception as error:
-            if is_outage(error) or is_conflict(error):
-                raise  # Not the message's fault, so not an attempt.
+            if is_disconnection(error) or is_conflict(error):
+                raise  # Only another transaction can tell whether the message is to blame.
             raise _HandlerFailed(message, error) from error
 
     def _call_handler(self, message: Message) -> None:
-        kind, handler, step = self._consumer._handlers[message.aggregate[0], message.type]
-        with (
-            self._pace.timing(message),
-            causes.following(message.cause),
-            flows.running(step),
-            tracing.about(_ids(self._consumer, message)),
-            tracing.span(f"handle {message.type}", SpanKind.CONSUMER),
-        ):
-            handler(codecs.decode(message.content_type, message.record.value, kind))
-        # A handler that swallowed a database error has doomed the transaction, and Django would roll back in silence.
-        connections[self._consumer.using].validate_no_broken_transaction()
+        with self._watchdog.watching(message):
+            handling.call(self._consumer, message)
+
+    def _record_applied(self, message: Message) -> None:
+        self._evidence.succeeded(message)
+        if self._is_snapshot(message):
+            self.ledger.lines[message.aggregate].rewind_to(message)
+        self.ledger.finish(message, Outcome.APPLIED)
+
+    def _skip(self, message: Message, reason: Reason, *, advance: bool) -> None:
+        self.ledger.finish(message, Outcome.IGNORED, advance=advance)
+        self._skips[skips.of(message, reason)] += 1
 
     def _hold(self, message: Message) -> None:
         row, line = message.parked(self._consumer.name), self.ledger.lines[message.aggregate]
@@ -173,31 +206,16 @@ class Delivery:
     def _fail(self, message: Message, error: Exception) -> None:
         consumer, line = self._consumer, self.ledger.lines[message.aggregate]
         row = message.parked(consumer.name)
-        row.attempts += 1
-        row.retry_at = None if isinstance(error, PermanentError) else next_try(row.attempts)
-        row.state = State.SCHEDULED if row.retry_at else State.DEAD
-        row.error = storable(f"{type(error).__name__}: {error}"[:MAX_ERROR_LENGTH])
-        row.error_kind = _PARTICULARS.sub("#", row.error.partition("\n")[0])[:200]
-        row.traceback = storable("".join(traceback.format_exception(error)))
+        failures.record(row, error, excused=self._evidence.excuses(message, error))
+        # Nothing waits for a snapshot, and it must stay in turn.
+        may_pass = consumer.pass_dead_letters and not self._is_snapshot(message)
         row.out_of_turn |= isinstance(error, SequenceReused)
-        is_snapshot = message.aggregate[0] in self._snapshot_types  # Nothing waits for one, and it must stay in turn.
-        if consumer.pass_dead_letters and not is_snapshot and (row.state == State.DEAD or row.out_of_turn):
+        if isinstance(error, DatedInTheFuture):
             row.out_of_turn = row.passed = True
+        elif may_pass and (row.state == State.DEAD or row.out_of_turn):
             line.move_past(message)
+            row.out_of_turn = row.passed = True
         else:
             line.blockers[message.id] = message.sequence or 0
         self.ledger.park(row)
         self.failures.append((message, error))
-
-
-def _ids(consumer: Consumer, message: Message) -> dict[str, str]:
-    kind, key = message.aggregate
-    return {"consumer": consumer.name, "event_id": message.id, "aggregate_type": kind, "aggregate_id": key}
-
-
-def _report(consumer: Consumer, message: Message) -> None:
-    row = message.parked(consumer.name)
-    pulse(consumer.name, consumer.using).count(failures=1)
-    level, fate = (logging.ERROR, "is a dead letter") if row.state == State.DEAD else (logging.WARNING, "is parked")
-    with causes.following(message.cause), tracing.about(_ids(consumer, message)):
-        logger.log(level, "%s %s after attempt %d: %s", row, fate, row.attempts, row.error)

@@ -9,6 +9,7 @@ from outbox import broker
 from outbox.consumers import Consumer
 from outbox.inbox import offsets
 from outbox.inbox.client import Client, Log, Partition
+from outbox.models import MissedRange, Offset
 
 
 def logs(consumers: Iterable[Consumer]) -> dict[Partition, Log]:
@@ -23,8 +24,10 @@ def logs(consumers: Iterable[Consumer]) -> dict[Partition, Log]:
 def unread(consumer: Consumer, logs: dict[Partition, Log]) -> int:
     """How many records of these logs the consumer has yet to read."""
     stored, topics = offsets.load(consumer), broker.topics_of(consumer)
-    return sum(
-        max(log.end - (stored[partition].next_offset if partition in stored else log.start), 0)
-        for partition, log in logs.items()
-        if partition[0] in topics
-    )
+    return sum(_unread(stored.get(partition), log) for partition, log in logs.items() if partition[0] in topics)
+
+
+def _unread(stored: Offset | None, log: Log) -> int:
+    if stored is None or offsets.replacement(stored, log) == MissedRange.Cause.RECREATED:
+        return log.end - log.start
+    return max(log.end - stored.next_offset, 0)  # The log was asked first, so the consumer may be past it by now.

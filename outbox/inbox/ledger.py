@@ -17,7 +17,7 @@ _LOCK = """
     INSERT INTO outbox_progress (consumer, aggregate_type, aggregate_id)
     SELECT %s, * FROM unnest(%s::text[], %s::text[])
     ON CONFLICT (consumer, aggregate_type, aggregate_id) DO UPDATE SET sequence = outbox_progress.sequence
-    RETURNING aggregate_type, aggregate_id, sequence, newest_time AT TIME ZONE 'UTC'
+    RETURNING aggregate_type, aggregate_id, sequence, newest_time AT TIME ZONE 'UTC', source
 """
 
 _BLOCKERS = """
@@ -25,27 +25,22 @@ _BLOCKERS = """
     WHERE aggregate_id = ANY(%s) AND consumer = %s AND state IN ('scheduled', 'dead') AND NOT passed
 """
 
-_KNOWN = """
-    SELECT event_id FROM outbox_processedevent WHERE event_id = ANY(%(ids)s) AND consumer = %(consumer)s
-    UNION ALL
-    SELECT event_id FROM outbox_parkedmessage WHERE event_id = ANY(%(ids)s) AND consumer = %(consumer)s
-"""
-
 _RECORD = """
-    INSERT INTO outbox_processedevent (consumer, event_id, outcome, failures, handled_at)
-    SELECT %s, * FROM unnest(%s::text[], %s::text[], %s::int[], %s::timestamptz[])
+    INSERT INTO outbox_processedevent (consumer, event_id, source, outcome, failures, handled_at)
+    SELECT %s, * FROM unnest(%s::text[], %s::bigint[], %s::text[], %s::int[], %s::timestamptz[])
 """
 
 # Saves each aggregate's progress, and schedules the first of its waiting messages if that one's turn has come.
 _ADVANCE = """
     WITH line AS (
         SELECT * FROM unnest(%(types)s::text[], %(ids)s::text[], %(sequences)s::bigint[], %(times)s::timestamptz[],
-                             %(free)s::bool[]) AS line (type, id, sequence, newest_time, free)
+                             %(sources)s::bigint[], %(free)s::bool[])
+        AS line (type, id, sequence, newest_time, source, free)
     ), saved AS (
-        INSERT INTO outbox_progress (consumer, aggregate_type, aggregate_id, sequence, newest_time)
-        SELECT %(consumer)s, type, id, sequence, newest_time FROM line
+        INSERT INTO outbox_progress (consumer, aggregate_type, aggregate_id, sequence, newest_time, source)
+        SELECT %(consumer)s, type, id, sequence, newest_time, source FROM line
         ON CONFLICT (consumer, aggregate_type, aggregate_id)
-        DO UPDATE SET sequence = excluded.sequence, newest_time = excluded.newest_time
+        DO UPDATE SET sequence = excluded.sequence, newest_time = excluded.newest_time, source = excluded.source
     )
     UPDATE outbox_parkedmessage SET state = 'scheduled', retry_at = %(now)s WHERE id = ANY(ARRAY(
         SELECT head.id FROM line, LATERAL (
@@ -66,14 +61,31 @@ class Line:
 
     sequence: int
     newest_time: datetime | None
+    source: int | None  # Whose numbers these are.
     blockers: dict[str, int] = field(default_factory=dict)  # The parked messages that others wait for: id, number.
     moved: bool = False
 
+    def counts(self, message: Message) -> bool:
+        """Whether the message's number is one of this sequence. Each source of CloudEvents has numbers of its own."""
+        return not message.names_source or self.source in (None, message.source)
+
     def move_past(self, message: Message) -> None:
         self.blockers.pop(message.id, None)
-        self.sequence = max(self.sequence, message.sequence or 0)
-        self.newest_time = max(filter(None, (self.newest_time, message.time)), default=None)
         self.moved = True
+        if message.sequence is None or not self.counts(message):
+            return
+        if not (message.row and message.row.out_of_turn):
+            self.sequence = max(self.sequence, message.sequence)
+        if message.names_source:
+            self.source = message.source
+        # A time in the future would make the events that are written until then look like old ones.
+        time = message.time and min(message.time, datetime.now(UTC))
+        self.newest_time = max(filter(None, (self.newest_time, time)), default=None)
+
+    def rewind_to(self, snapshot: Message) -> None:
+        """A snapshot that was applied under a used number is the newest, so the numbers go on from it."""
+        if snapshot.sequence and snapshot.sequence <= self.sequence:
+            self.sequence, self.newest_time = snapshot.sequence, None
 
     def skip_to(self, message: Message) -> None:
         self.move_past(message)
@@ -86,7 +98,7 @@ class Ledger:
     def __init__(self, consumer: str, using: str, aggregates: Iterable[Aggregate]) -> None:
         self._consumer = consumer
         self._using = using
-        self._processed: list[tuple[str, str, int, datetime]] = []
+        self._processed: list[tuple[str, int, str, int, datetime]] = []
         self._new_rows: list[ParkedMessage] = []
         self._finished_rows: list[int] = []
         # In sorted order, so that two transactions cannot each hold what the other needs.
@@ -95,19 +107,13 @@ class Ledger:
             sql.execute(_LOCK, [consumer, types, ids])
             # The zone is put back here, since a project without USE_TZ would be given local times.
             self.lines = {
-                (kind, key): Line(sequence, time and time.replace(tzinfo=UTC))
-                for kind, key, sequence, time in sql.fetchall()
+                (kind, key): Line(sequence, time and time.replace(tzinfo=UTC), source)
+                for kind, key, sequence, time, source in sql.fetchall()
             }
             sql.execute(_BLOCKERS, [ids, consumer])
             for kind, key, event_id, number in sql.fetchall():
                 if line := self.lines.get((kind, key)):
                     line.blockers[event_id] = number
-
-    def known(self, messages: list[Message]) -> set[str]:
-        """The ids among these that have been processed or parked before."""
-        with connections[self._using].cursor() as sql:
-            sql.execute(_KNOWN, {"ids": [message.id for message in messages], "consumer": self._consumer})
-            return {event_id for (event_id,) in sql.fetchall()}
 
     def waiting(self, aggregate: Aggregate) -> QuerySet[ParkedMessage]:
         rows = ParkedMessage.objects.using(self._using).filter(consumer=self._consumer, state="waiting")
@@ -118,7 +124,8 @@ class Ledger:
         line = self.lines[message.aggregate]
         if advance:
             line.move_past(message)
-        self._processed.append((message.id, outcome.value, message.row.attempts if message.row else 0, timezone.now()))
+        failures = message.row.attempts if message.row else 0
+        self._processed.append((message.id, message.source, outcome.value, failures, timezone.now()))
         if message.row:
             line.blockers.pop(message.id, None)
             line.moved = True
@@ -146,6 +153,7 @@ class Ledger:
                     "ids": [key for _, key in moved],
                     "sequences": [line.sequence for line in moved.values()],
                     "times": [line.newest_time for line in moved.values()],
+                    "sources": [line.source for line in moved.values()],
                     "free": [not line.blockers for line in moved.values()],
                 }
                 sql.execute(_ADVANCE, parameters)

@@ -1,5 +1,6 @@
 """A Kafka record, and what its headers say."""
 
+import hashlib
 import zlib
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -11,11 +12,13 @@ from outbox.causes import Cause
 from outbox.codecs import JSON
 from outbox.conf import options
 from outbox.errors import storable
+from outbox.inbox.fetching import EscapedName
 from outbox.models import ParkedMessage
 from outbox.publishing import MAX_ID_LENGTH
 
 Headers = list[tuple[str, bytes | None]]
 Aggregate = tuple[str, str]  # Its type and its id.
+Place = tuple[str, int, int]  # A topic, a partition and an offset.
 
 # What an indexed text column can hold.
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
@@ -29,6 +32,10 @@ class Record(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: Headers
+
+    @property
+    def place(self) -> Place:
+        return self.topic, self.partition, self.offset
 
     @classmethod
     def of(cls, row: ParkedMessage) -> Self:
@@ -60,30 +67,42 @@ class Message:
     record: Record
     aggregate: Aggregate
     id: str
+    source: int  # A digest of its `ce_source`, or else of its topic.
+    names_source: bool = False
     type: str = ""
     sequence: int | None = None
     time: datetime | None = None
     content_type: str = JSON
     cause: Cause | None = None
     problem: str = ""  # Why it cannot be read.
+    flaw: str = ""  # What is malformed in a record that can be read all the same.
     row: ParkedMessage | None = field(default=None, repr=False)  # Set once it has been parked.
 
     @classmethod
     def read(cls, record: Record) -> Self:
         """Never fails: a record that makes no sense still has to be stored."""
         aggregate_type = record.topic.removeprefix(options().topic_prefix)
+        source = source_of(record.topic, record.headers)
+        escaped = [name for name, _ in record.headers if type(name) is EscapedName]
+        flaw = f"The name of its header {escaped[0]} is not UTF-8." if escaped else ""
+        if escaped:
+            record = record._replace(headers=[(str(name), value) for name, value in record.headers])
         try:
             envelope = _envelope(record)
             time = envelope.ce_time and envelope.ce_time.astimezone(UTC)  # PostgreSQL refuses some offsets.
         except (ValueError, OverflowError, msgspec.ValidationError) as error:
             checksum = zlib.crc32(msgspec.msgpack.encode(record))  # A recreated topic uses its offsets again.
             made_up_id = f"{record.topic}:{record.partition}:{record.offset}:{checksum:x}"
-            return cls(record, (aggregate_type, ""), made_up_id, problem=f"Unreadable key or headers: {error}")
+            problem = f"Unreadable key or headers: {error} {flaw}".strip()
+            return cls(record, (aggregate_type, ""), made_up_id, source, problem=problem)
         event_id, trail = envelope.ce_id, storable(envelope.ce_trail or envelope.ce_type)
         return cls(
             record,
             aggregate=(aggregate_type, envelope.key),
             id=event_id,
+            source=source,
+            names_source=any(name == "ce_source" and value for name, value in record.headers),
+            flaw=flaw,
             type=envelope.ce_type,
             sequence=int(envelope.ce_sequence) if envelope.ce_sequence else None,
             time=time,
@@ -96,7 +115,7 @@ class Message:
     @classmethod
     def unpark(cls, row: ParkedMessage) -> Self:
         message = cls.read(Record.of(row))
-        message.row = row
+        message.row, message.id = row, row.event_id
         message.aggregate = row.aggregate_type, row.aggregate_id
         return message
 
@@ -117,6 +136,12 @@ class Message:
             packed_headers=msgspec.msgpack.encode(self.record.headers),
         )
         return self.row
+
+
+def source_of(topic: str, headers: Headers) -> int:
+    """Eight bytes stand for the source, since they are stored with every processed id."""
+    source = dict(headers).get("ce_source") or topic.encode()
+    return int.from_bytes(hashlib.blake2b(source, digest_size=8).digest()) >> 1
 
 
 def _envelope(record: Record) -> _Envelope:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 
 from django.db import connections
+from django.db.models import QuerySet
 
 from outbox.consumers import Consumer
 from outbox.inbox.client import Log, Partition
@@ -27,7 +28,7 @@ class Fenced(Exception):
 
 
 def advance(consumer: Consumer, positions: Positions, targets: Positions) -> None:
-    """Lock and move the offsets, provided that they are still where this process last saw them."""
+    """Move the offsets, provided that they are still where this process last saw them."""
     rows = [(*partition, positions[partition], target) for partition, target in sorted(targets.items())]
     with connections[consumer.using].cursor() as sql:
         sql.execute(_ADVANCE, [*map(list, zip(*rows, strict=True)), consumer.name])
@@ -54,27 +55,48 @@ def start(consumer: Consumer, logs: dict[Partition, Log], known: Iterable[Partit
     Offset.objects.using(consumer.using).bulk_create(rows, ignore_conflicts=True)
 
 
-def reconcile(consumer: Consumer, stored: Offset, log: Log) -> int:
-    """Return where to read on, having first mended an offset that no longer fits its log.
+def replacement(stored: Offset, log: Log) -> MissedRange.Cause | None:
+    """Why this is no longer the log that the offset belongs to, if it is not.
 
     `stored` must have been read before `log`, or an offset that has moved since would seem to be past the end.
     """
-    recreated = bool(stored.topic_id and log.topic_id) and stored.topic_id != log.topic_id
-    if not recreated and log.start <= stored.next_offset <= log.end:
+    if stored.topic_id and log.topic_id and stored.topic_id != log.topic_id:
+        return MissedRange.Cause.RECREATED
+    return MissedRange.Cause.TRUNCATED if stored.next_offset > log.end else None
+
+
+def reconcile(consumer: Consumer, stored: Offset, log: Log) -> int:
+    """Return where to read on, having first mended an offset that no longer fits its log, and reported the loss."""
+    replaced = replacement(stored, log)
+    if not replaced and stored.next_offset >= log.start:
         return stored.next_offset
     with watched_transaction(consumer.using):
-        unchanged = Offset.objects.using(consumer.using).filter(pk=stored.pk, next_offset=stored.next_offset)
-        if not unchanged.update(next_offset=log.start, topic_id=log.topic_id):
+        if not _unchanged(consumer, stored).update(next_offset=log.start, topic_id=log.topic_id):
             raise Fenced
-        if recreated or stored.next_offset > log.end:
-            logger.warning("%s belongs to a log that has been replaced. Reading the new one from its start", stored)
-        else:
-            missed = MissedRange.objects.using(consumer.using).create(
-                consumer=consumer.name,
-                topic=stored.topic,
-                partition=stored.partition,
-                first_offset=stored.next_offset,
-                last_offset=log.start - 1,
-            )
-            logger.error("%s, which Kafka has deleted. Recover them with manage.py republish", missed)
+        # Nobody can tell any more how far a replaced log went, so even a consumer that had caught up reports it.
+        _report(consumer, stored, replaced or MissedRange.Cause.DELETED, None if replaced else log.start - 1)
     return log.start
+
+
+def retire(consumer: Consumer, stored: Offset) -> None:
+    """Drop the offset of a partition that its recreated topic does not have, and report the loss."""
+    with watched_transaction(consumer.using):
+        if _unchanged(consumer, stored).delete()[0]:
+            _report(consumer, stored, MissedRange.Cause.RECREATED, None)
+
+
+def _unchanged(consumer: Consumer, stored: Offset) -> QuerySet[Offset]:
+    rows = Offset.objects.using(consumer.using)
+    return rows.filter(pk=stored.pk, topic_id=stored.topic_id, next_offset=stored.next_offset)
+
+
+def _report(consumer: Consumer, stored: Offset, cause: MissedRange.Cause, last_offset: int | None) -> None:
+    missed = MissedRange.objects.using(consumer.using).create(
+        consumer=consumer.name,
+        topic=stored.topic,
+        partition=stored.partition,
+        first_offset=stored.next_offset,
+        last_offset=last_offset,
+        cause=cause,
+    )
+    logger.error("%s. %s. Recover them with manage.py republish", missed, cause.label)

@@ -2,6 +2,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from django.db import Error as DatabaseError
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError, RetriableError
 
@@ -10,9 +11,10 @@ from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.heartbeats import pulse
 from outbox.inbox import batches, offsets
-from outbox.inbox.client import Client
+from outbox.inbox.client import Client, Log, Partition
 from outbox.inbox.messages import Record
 from outbox.inbox.offsets import Positions
+from outbox.models import Offset
 
 POLL_MS = 500
 LOG_CHECK_INTERVAL = 5.0
@@ -29,6 +31,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         # The stored offset of each partition that the client has been moved to. No other partition is handled.
         self._positions: Positions = {}
         self._mirrored: Positions = {}
+        self._ends: Positions = {}  # Of the assigned partitions, at the last check of the logs.
         self._batch: list[Record] = []  # Kept through an outage, so that every pass fails until it is over.
         self._next_log_check = self._next_mirror = self._next_retry = 0.0
         self._pulse = pulse(consumer.name, consumer.using)
@@ -38,9 +41,10 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             busy = self._retry_due()
             if self._batch or self._fetch(timeout_ms=0 if busy else POLL_MS):
-                self._handle_batch()
+                finished = self._handle_batch()
                 self._mirror()
-                self._pulse.beat()
+                if finished or self._is_caught_up():
+                    self._pulse.beat()
         except offsets.Fenced:
             self._batch = []
             self._positions.clear()
@@ -60,17 +64,27 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 self.close()
             raise
 
-    def _handle_batch(self) -> None:
+    def _handle_batch(self) -> int:
         positions = dict(self._positions)  # The client's own thread empties it when the group has evicted us.
-        if records := [record for record in self._batch if (record.topic, record.partition) in positions]:
-            batches.consume(self._consumer, records, positions)
+        records = [record for record in self._batch if (record.topic, record.partition) in positions]
+        try:
+            if records:
+                batches.consume(self._consumer, records, positions)
+        finally:  # It may have committed some of them before it failed.
             self._positions.update({p: offset for p, offset in positions.items() if p in self._positions})
-        self._batch = [record for record in records if record.offset >= positions[record.topic, record.partition]]
-        self._pulse.count(events=len(records) - len(self._batch))
+            self._batch = [record for record in records if record.offset >= positions[record.topic, record.partition]]
+            self._pulse.count(events=len(records) - len(self._batch))
+        return len(records) - len(self._batch)
+
+    def _is_caught_up(self) -> bool:
+        """A poll that returns nothing does not prove it: the client also returns nothing when it cannot fetch."""
+        return all(self._positions.get(partition, -1) >= end for partition, end in self._ends.items())
 
     def close(self) -> None:
         """Mirror the final offsets and leave the group, so that the others take over at once."""
         kafka, self._kafka, self._batch = self._kafka, None, []
+        with suppress(DatabaseError):
+            self._pulse.save_skips()
         if kafka is None:
             return
         with suppress(KafkaError):
@@ -86,7 +100,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         self._positions.clear()
-        self._mirrored = {}
+        self._mirrored, self._ends = {}, {}
 
     def _connect(self) -> Client:
         topics = broker.topics_of(self._consumer)
@@ -149,7 +163,18 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             offsets.start(self._consumer, kafka.logs(every | new), known=stored)
             stored = offsets.load(self._consumer)
         logs = kafka.logs(assigned)
+        self._ends = {partition: log.end for partition, log in logs.items()}
+        self._retire_lost_partitions(kafka, stored, logs)
         return {partition: offsets.reconcile(self._consumer, stored[partition], log) for partition, log in logs.items()}
+
+    def _retire_lost_partitions(
+        self, kafka: Client, stored: dict[Partition, Offset], logs: dict[Partition, Log]
+    ) -> None:
+        topic_ids = {topic: log.topic_id for (topic, _), log in logs.items() if log.topic_id}
+        for (topic, number), offset in stored.items():
+            recreated = topic in topic_ids and offset.topic_id not in ("", topic_ids[topic])
+            if recreated and number not in kafka.partitions_for_topic(topic):
+                offsets.retire(self._consumer, offset)
 
     def _mirror(self) -> None:
         """Copy the offsets to the group, for monitoring tools. Nothing depends on them, so nothing waits."""

@@ -1,5 +1,6 @@
 """The rules for what to do with a message whose id a consumer has not seen."""
 
+from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 
 from outbox.conf import options
@@ -7,8 +8,14 @@ from outbox.errors import PermanentError
 from outbox.inbox.ledger import Line
 from outbox.inbox.messages import Message
 
+CLOCK_SKEW = timedelta(minutes=5)  # Between a producer's database and a consumer.
+
 
 class TooManyHops(PermanentError):
+    pass
+
+
+class UnreadableMessage(PermanentError):
     pass
 
 
@@ -17,6 +24,7 @@ class Turn(Enum):
     LATER = auto()  # Something before it is missing or parked.
     PAST = auto()  # A repeat whose id has been purged, or an event from before the consumer's start.
     REUSED = auto()  # A new event under an old number.
+    IMPLAUSIBLE = auto()  # It skips numbers and is dated in the future, so every real event would seem older.
 
 
 def turn(message: Message, line: Line, *, newest_wins: bool, from_first: bool) -> Turn:
@@ -25,19 +33,25 @@ def turn(message: Message, line: Line, *, newest_wins: bool, from_first: bool) -
     if message.sequence is None:
         return Turn.LATER if line.blockers else Turn.NOW
     if message.sequence <= line.sequence:
+        if newest_wins and _is_misled(message, line):
+            return Turn.NOW
         # Whatever really came before the last applied event was also written before it. One that was written after
         # comes from a producer that has forgotten its numbers, and dropping it as a repeat would lose it.
         return Turn.REUSED if _is_newest(message, line) else Turn.PAST
-    if newest_wins:
-        return Turn.NOW
-    is_next = message.sequence == line.sequence + 1 or (line.sequence == 0 and not from_first)
-    return Turn.NOW if is_next and not line.blockers else Turn.LATER
+    skips = message.sequence > line.sequence + 1
+    may_skip = newest_wins or (line.sequence == 0 and not from_first)
+    if (skips and not may_skip) or (line.blockers and not newest_wins):
+        return Turn.LATER
+    return Turn.IMPLAUSIBLE if skips and _in_the_future(message.time) else Turn.NOW
 
 
-def check_hops(message: Message) -> None:
-    """Stop a chain that has run away. An operator's retry lets it go one hop further."""
-    cause, limit = message.cause, options().max_hops
-    if cause and cause.hops > limit and not (message.row and message.row.attempts):
+def check_first_attempt(message: Message) -> None:
+    """Stop a message that is suspect. An operator's retry lets it through."""
+    if message.row and message.row.attempts:
+        return
+    if message.flaw:
+        raise UnreadableMessage(f"{message.flaw} A retry applies it all the same.")
+    if (cause := message.cause) and cause.hops > (limit := options().max_hops):
         raise TooManyHops(
             f"The chain has {cause.hops} hops, and the limit is {limit}.\n{' -> '.join(cause.trail.split())}"
         )
@@ -52,4 +66,13 @@ def _retried_out_of_turn(message: Message, line: Line, *, newest_wins: bool) -> 
 
 
 def _is_newest(message: Message, line: Line) -> bool:
-    return not (message.time and line.newest_time) or message.time > line.newest_time
+    return not (message.time and line.newest_time) or message.time > line.newest_time or _is_misled(message, line)
+
+
+def _is_misled(message: Message, line: Line) -> bool:
+    """Whether the aggregate's stored position comes from a message that was dated in the future."""
+    return _in_the_future(line.newest_time) and not _in_the_future(message.time)
+
+
+def _in_the_future(time: datetime | None) -> bool:
+    return time is not None and time > datetime.now(UTC) + CLOCK_SKEW

@@ -5,7 +5,6 @@ from django.db import transaction
 from outbox import consumers
 from outbox.inbox.delivery import Delivery
 from outbox.inbox.messages import Message
-from outbox.inbox.pacing import Pace
 from tests.outbox import tally
 
 
@@ -22,9 +21,7 @@ def receive():
     def receive(*records):
         messages = [Message.read(record) for record in records]
         with transaction.atomic(using=tally.DB):
-            delivery = Delivery(
-                consumer, [message.aggregate for message in messages], Pace(consumer.using), guarded=True
-            )
+            delivery = Delivery(consumer, [message.aggregate for message in messages], guarded=True)
             delivery.receive(messages)
             delivery.ledger.save()
 

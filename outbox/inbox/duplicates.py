@@ -1,0 +1,57 @@
+"""Which messages a consumer has had before. A message is known by its source and its id together.
+
+The first source to use an id is stored under that id, which is all that a process of an earlier release looks for. Any
+other source's message is stored under the id with the source's digest after it.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+from django.db import connections
+
+from outbox.inbox.messages import Headers, Message, source_of
+from outbox.models import ProcessedEvent
+
+_SEEN = """
+    SELECT event_id, source, outcome, NULL, NULL FROM outbox_processedevent
+    WHERE event_id = ANY(%(ids)s) AND consumer = %(consumer)s
+    UNION ALL
+    SELECT event_id, NULL, NULL, topic, packed_headers FROM outbox_parkedmessage
+    WHERE event_id = ANY(%(ids)s) AND consumer = %(consumer)s
+"""
+
+
+class Seen(NamedTuple):
+    source: int | None  # None if it was stored without one, and then it stands for every source.
+    ignored: bool = False
+
+
+class Duplicates:
+    """Make it once the messages' aggregates are locked."""
+
+    def __init__(self, consumer: str, using: str, messages: list[Message]) -> None:
+        self._consumer = consumer
+        self._using = using
+        self._seen: dict[str, Seen] = {}
+        ids = [name for message in messages for name in (message.id, _qualified(message))]
+        with connections[using].cursor() as sql:
+            sql.execute(_SEEN, {"ids": ids, "consumer": consumer})
+            for event_id, source, outcome, topic, headers in sql.fetchall():
+                source = source_of(topic, msgspec.msgpack.decode(headers, type=Headers)) if topic else source
+                self._seen[event_id] = Seen(source, outcome == ProcessedEvent.Outcome.IGNORED)
+
+    def check_in(self, message: Message) -> Seen | None:
+        """Give the message the id under which it is stored, and return what is known of an earlier copy."""
+        first = self._seen.get(message.id)
+        if _qualified(message) in self._seen or (first and first.source not in (None, message.source)):
+            message.id = _qualified(message)
+        earlier = self._seen.get(message.id)
+        self._seen[message.id] = Seen(earlier.source if earlier else message.source)
+        return earlier
+
+    def forget(self, message: Message) -> None:
+        ProcessedEvent.objects.using(self._using).filter(pk=(message.id, self._consumer)).delete()
+
+
+def _qualified(message: Message) -> str:
+    return f"{message.id}@{message.source:x}"

@@ -1,0 +1,48 @@
+"""Counts each message that a consumer reads and does not hand to a handler."""
+
+import logging
+from collections import Counter
+from functools import cache
+
+from outbox import events
+from outbox.consumers import Consumer
+from outbox.heartbeats import Skip, pulse
+from outbox.inbox.messages import Message
+from outbox.models import SkipCount
+from outbox.relay.queries import DISCARDED
+
+logger = logging.getLogger(__name__)
+
+Reason = SkipCount.Reason
+
+MAX_UNKNOWN_TYPES = 100  # A producer that puts ids in its types must not fill the table and the metrics.
+OTHER_TYPES = "(other)"
+
+
+def of(message: Message, reason: Reason) -> Skip:
+    unknown = reason == Reason.NO_HANDLER and not _is_known(message.aggregate[0], message.type)
+    return Skip(message.aggregate[0], message.type, Reason.UNKNOWN_TYPE if unknown else reason)
+
+
+def report(consumer: Consumer, skips: Counter[Skip]) -> None:
+    """Call this once they are committed."""
+    named, logged = _named_and_logged(consumer.name)
+    for skip, count in skips.items():
+        if not _is_known(skip.aggregate_type, skip.event_type):
+            if skip.event_type not in named and len(named) >= MAX_UNKNOWN_TYPES:
+                skip = skip._replace(event_type=OTHER_TYPES)
+            named.add(skip.event_type)
+        if skip.reason == Reason.UNKNOWN_TYPE and skip not in logged:
+            logged.add(skip)
+            text = "%s passes over messages of type %r about %s, which no class in this project declares"
+            logger.warning(text, consumer.name, skip.event_type, skip.aggregate_type)
+        pulse(consumer.name, consumer.using).count_skips(skip, count)
+
+
+def _is_known(aggregate_type: str, event_type: str) -> bool:
+    return (aggregate_type, event_type) in events.registry or event_type == DISCARDED
+
+
+@cache
+def _named_and_logged(consumer: str) -> tuple[set[str], set[Skip]]:
+    return set(), set()
