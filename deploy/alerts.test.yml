@@ -167,7 +167,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page, consumer: orders }
             exp_annotations:
-              summary: Kafka deleted records before orders read them.
+              summary: Records left Kafka before orders read them.
               runbook_url: docs/runbook.md#kafka-deleted-unread-records
 
   - interval: 1m

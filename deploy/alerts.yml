@@ -96,7 +96,7 @@ groups:
         for: 2m
         labels: { severity: page }
         annotations:
-          summary: "Kafka deleted records before {{ $labels.consumer }} read them."
+          summary: "Records left Kafka before {{ $labels.consumer }} read them."
           runbook_url: docs/runbook.md#kafka-deleted-unread-records
 
       - alert: OrderboxPaymentsUnattended

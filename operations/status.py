@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Count, Max, Min
+from django.db.models import Count, Max, Min, Sum
 from django.utils import timezone
 
 from outbox.consumers import Consumer
-from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage
+from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage, SkipCount
 from outbox.relay.queries import oldest_sendable_age
 
 MAX_COUNT = 100_000  # A longer backlog is reported as this; its age tells how bad it is.
@@ -29,6 +29,7 @@ class ConsumerStatus:
     behind_gaps: int  # Some of those that are waiting.
     oldest_gap: timedelta
     missed_ranges: int
+    of_unknown_types: int  # Skipped messages, of the types that have been seen in the last day.
     seen_at: datetime | None
 
 
@@ -46,6 +47,9 @@ def of_consumer(consumer: Consumer) -> ConsumerStatus:
     parked = ParkedMessage.objects.using(consumer.using).filter(consumer=consumer.name)
     counts = dict(parked.values_list("state").annotate(Count("pk")))
     gaps = parked.behind_gaps().aggregate(count=Count("pk"), since=Min("parked_at"))
+    unknown = SkipCount.objects.using(consumer.using).filter(
+        consumer=consumer.name, reason=SkipCount.Reason.UNKNOWN_TYPE, last_at__gt=timezone.now() - timedelta(days=1)
+    )
     return ConsumerStatus(
         scheduled=counts.get(ParkedMessage.State.SCHEDULED, 0),
         waiting=counts.get(ParkedMessage.State.WAITING, 0),
@@ -53,6 +57,7 @@ def of_consumer(consumer: Consumer) -> ConsumerStatus:
         behind_gaps=gaps["count"],
         oldest_gap=timezone.now() - gaps["since"] if gaps["since"] else timedelta(0),
         missed_ranges=MissedRange.objects.using(consumer.using).filter(consumer=consumer.name).count(),
+        of_unknown_types=unknown.aggregate(total=Sum("messages", default=0))["total"],
         seen_at=_seen_at(consumer.name, consumer.using),
     )
 

@@ -19,8 +19,8 @@ GAUGES = {
     "consumer_dead_letters": "Messages that wait for an operator.",
     "consumer_gap_messages": "Messages that wait for an event which has not arrived.",
     "consumer_oldest_gap_seconds": "How long the oldest of those has waited.",
-    "consumer_missed_ranges": "Ranges of records that Kafka deleted before they were read.",
-    "consumer_progress_age_seconds": "Time since any process of the consumer finished a pass.",
+    "consumer_missed_ranges": "Ranges of records that left Kafka before they were read.",
+    "consumer_progress_age_seconds": "Time since any process of the consumer finished some work, or had none.",
     "celery_progress_age_seconds": "Time since any worker ran a job, or beat sent one.",
     "recent_orders": "The orders of the last hour, at most the newest 100,000, by status or reason for cancelling.",
     "pending_orders": "Orders that wait for an answer, counted up to 100,000.",
@@ -33,6 +33,7 @@ COUNTERS = {
     "relay_sent_events": "Events that Kafka has acknowledged.",
     "relay_refusals": "Times that Kafka has refused an event.",
     "consumer_read_messages": "Messages read from Kafka.",
+    "consumer_skipped_messages": "Messages that were read and reached no handler, by type and reason.",
     "consumer_failed_attempts": "Attempts of handlers that failed.",
 }
 

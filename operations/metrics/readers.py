@@ -13,7 +13,7 @@ from orders.models import STUCK, CancelReason, Order, Status
 from outbox import consumers
 from outbox.consumers import Consumer
 from outbox.debezium import health
-from outbox.models import Heartbeat
+from outbox.models import Heartbeat, SkipCount
 from payments.models import Payment
 from payments.services import unattended_for
 
@@ -28,7 +28,7 @@ _RECENT_OUTCOMES = """
 def of_database(alias: str) -> list[Reading]:
     with transaction.atomic(using=alias), connections[alias].cursor() as sql:
         sql.execute("SET LOCAL statement_timeout = '3s'")  # Or scrapes would pile up behind a locked table.
-        readings = [*_outbox(alias), *_totals(alias), *_debezium(alias)]
+        readings = [*_outbox(alias), *_totals(alias), *_skips(alias), *_debezium(alias)]
         for consumer in consumers_of(alias):
             readings += _consumer(consumer)
         if alias in _BUSINESS:
@@ -78,6 +78,12 @@ def _totals(alias: str) -> Iterator[Reading]:
             labels = {"consumer": beat.worker, "host": beat.host}
             yield Reading("consumer_read_messages", beat.events, labels)
             yield Reading("consumer_failed_attempts", beat.failures, labels)
+
+
+def _skips(alias: str) -> Iterator[Reading]:
+    for count in SkipCount.objects.using(alias):
+        labels = {name: getattr(count, name) for name in ("consumer", "aggregate_type", "event_type", "reason")}
+        yield Reading("consumer_skipped_messages", count.messages, labels)
 
 
 def _orders() -> Iterator[Reading]:

@@ -1,4 +1,4 @@
-"""Lets kafka-python parse a record whose header name is not UTF-8. By itself it raises, at every fetch of that batch."""
+"""Fetches records, also those whose header names kafka-python cannot decode."""
 
 from types import SimpleNamespace
 from typing import Any

@@ -4,48 +4,70 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('outbox', '0001_initial'),
+        ("outbox", "0001_initial"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='missedrange',
-            name='cause',
-            field=models.TextField(choices=[('deleted', 'Kafka deleted them'), ('recreated', 'The topic was recreated'), ('truncated', 'The log was cut short')], db_default='deleted'),
+            model_name="missedrange",
+            name="cause",
+            field=models.TextField(
+                choices=[
+                    ("deleted", "Kafka deleted them"),
+                    ("recreated", "The topic was recreated"),
+                    ("truncated", "The log was cut short"),
+                ],
+                db_default="deleted",
+            ),
         ),
         migrations.AddField(
-            model_name='processedevent',
-            name='source',
-            field=models.BigIntegerField(help_text='A digest of its source. Without one, it stands for any.', null=True),
+            model_name="processedevent",
+            name="source",
+            field=models.BigIntegerField(
+                help_text="A digest of its source. Without one, it stands for any.", null=True
+            ),
         ),
         migrations.AddField(
-            model_name='progress',
-            name='source',
-            field=models.BigIntegerField(help_text='A digest of the source whose numbers these are.', null=True),
+            model_name="progress",
+            name="source",
+            field=models.BigIntegerField(help_text="A digest of the source whose numbers these are.", null=True),
         ),
         migrations.AlterField(
-            model_name='missedrange',
-            name='last_offset',
-            field=models.BigIntegerField(help_text='Unknown if the log is gone, with whatever it held.', null=True),
+            model_name="missedrange",
+            name="last_offset",
+            field=models.BigIntegerField(help_text="Unknown if the log is gone, with whatever it held.", null=True),
         ),
         migrations.CreateModel(
-            name='SkipCount',
+            name="SkipCount",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('consumer', models.TextField()),
-                ('aggregate_type', models.TextField()),
-                ('event_type', models.TextField()),
-                ('reason', models.TextField(choices=[('unknown_type', 'No class declares this type'), ('no_handler', 'The consumer has no handler for it'), ('duplicate', 'It had arrived before'), ('outdated', 'Its aggregate was past its number')])),
-                ('messages', models.BigIntegerField()),
-                ('last_at', models.DateTimeField(verbose_name='last skipped at')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("consumer", models.TextField()),
+                ("aggregate_type", models.TextField()),
+                ("event_type", models.TextField()),
+                (
+                    "reason",
+                    models.TextField(
+                        choices=[
+                            ("unknown_type", "No class declares this type"),
+                            ("no_handler", "The consumer has no handler for it"),
+                            ("duplicate", "It had arrived before"),
+                            ("outdated", "Its aggregate was past its number"),
+                        ]
+                    ),
+                ),
+                ("messages", models.BigIntegerField()),
+                ("last_at", models.DateTimeField(verbose_name="last skipped at")),
             ],
             options={
-                'verbose_name': 'count of skipped messages',
-                'verbose_name_plural': 'skipped messages',
-                'default_permissions': ['view'],
-                'constraints': [models.UniqueConstraint(fields=('consumer', 'aggregate_type', 'event_type', 'reason'), name='outbox_skipcount_once')],
+                "verbose_name": "count of skipped messages",
+                "verbose_name_plural": "skipped messages",
+                "default_permissions": ["view"],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("consumer", "aggregate_type", "event_type", "reason"), name="outbox_skipcount_once"
+                    )
+                ],
             },
         ),
     ]

@@ -4,8 +4,9 @@ import time
 import uuid
 
 import pytest
+from django.utils import timezone
 
-from outbox.models import OutboxEvent
+from outbox.models import OutboxEvent, SkipCount
 from stack.proxy import Proxy
 from tests.outbox.tally import DB, Counted, record, write
 from tests.outbox.views import parked
@@ -47,6 +48,19 @@ def test_the_overview_leads_to_dead_letters_while_kafka_is_silent(receive, admin
     assert "2 dead letters" in page
     [(_, [group])] = admin_client.get(DEAD_LETTERS).context["errors"]
     assert admin_client.get(group["list_url"]).context["cl"].result_count == group["count"] == 2
+
+
+def test_the_overview_leads_to_the_types_that_no_class_declares(receive, admin_client):
+    for event_type, reason in [("<b>Odd</b>", "unknown_type"), ("Counted", "duplicate")]:
+        SkipCount.objects.using(DB).create(
+            consumer="tally", event_type=event_type, reason=reason, messages=1234, last_at=timezone.now()
+        )
+
+    link = re.search(r'href="([^"]*skipcount[^"]*)">1,234<', admin_client.get(OVERVIEW).text)[1]
+
+    page = admin_client.get(html.unescape(link))
+    assert [row.event_type for row in page.context["cl"].result_list] == ["<b>Odd</b>"]
+    assert "<b>Odd" not in page.text
 
 
 def press(client, page, label):

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from operations.metrics.catalogue import COUNTERS, GAUGES
 from outbox import broker, consumers
-from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage
+from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage, SkipCount
 from outbox.relay.core import Relay
 from payments.models import Payment
 from stack.proxy import Proxy
@@ -58,6 +58,14 @@ def test_a_scrape_reports_what_the_databases_hold_and_has_every_metric(staff, cu
         park(state)
     park("scheduled", retry_at=an_hour_ago)
     MissedRange.objects.using("payments").create(consumer="payments", partition=0, first_offset=0, last_offset=9)
+    SkipCount.objects.using("payments").create(
+        consumer="payments",
+        aggregate_type="order",
+        event_type="Odd",
+        reason="unknown_type",
+        messages=5,
+        last_at=an_hour_ago,
+    )
     for worker in (Heartbeat.RELAY, "orders"):
         Heartbeat.objects.using("orders").create(worker=worker, host='a"b', at=an_hour_ago, events=7, failures=4)
 
@@ -77,6 +85,7 @@ def test_a_scrape_reports_what_the_databases_hold_and_has_every_metric(staff, cu
         ("consumer_gap_messages", "payments"): 2,
         ("consumer_retrying_messages", "payments"): 1,
         ("consumer_missed_ranges", "payments"): 1,
+        ("consumer_skipped_messages_total", "order", "payments", "Odd", "unknown_type"): 5,
         ("recent_orders", "out_of_stock"): 1,
         ("recent_orders", "timed_out"): 0,
         ("pending_orders",): 1,

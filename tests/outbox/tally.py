@@ -59,6 +59,8 @@ def count(event):
             raise PermanentError("it can never work")
         case "outage":
             raise Unavailable("our other server is down")
+        case "conflict":
+            sql("DO $$ BEGIN RAISE serialization_failure; END $$")
         case "deferred":
             sql("INSERT INTO effects SELECT * FROM effects ORDER BY id DESC LIMIT 1")
         case "SIGKILL" | "SIGSTOP" if sql("SELECT nextval('signals')") == [(1,)]:  # A sequence survives the rollback.

@@ -43,6 +43,42 @@ def test_a_recreated_topic_is_read_again_from_its_start(reader, topic, new_lengt
     read_until(reader, lambda: total() >= 10 + new_length and stored_offset() == new_length + 1)
 
     assert effects() == expected(10, 1) | {f"new{name}": [1] for name in range(new_length)}
+    assert list(MissedRange.objects.using(DB).values_list("first_offset", "last_offset")) == [(10, None)]
+
+
+@pytest.mark.parametrize("partitions", [1, 3], ids=["as many partitions", "fewer partitions"])
+def test_records_that_went_with_their_topic_are_reported_and_recovered(reader, consumer, relay, topic, partitions):
+    with kafka.admin() as admin:
+        admin.create_topics({topic: {"num_partitions": partitions}})
+    read_until(reader, lambda: Offset.objects.using(DB).count() == partitions)
+    reader.close()
+    write(*stream(names=5, length=1))
+    drain(relay)
+    relay.close()
+    with kafka.admin() as admin:
+        admin.delete_topics([topic])
+        eventually(lambda: topic not in admin.list_topics())
+
+    read_until(reader, lambda: MissedRange.objects.using(DB).count() == partitions)
+
+    assert set(MissedRange.objects.using(DB).values_list("cause", flat=True)) == {"recreated"}
+    assert repair.republish(OutboxEvent.objects.using(DB)) == 5
+    drain(relay)
+    read_until(reader, lambda: total() == 5)
+    assert MissedRange.objects.using(DB).count() == partitions
+
+
+def test_a_stopped_consumers_lag_counts_a_recreated_topic_from_its_start(reader, consumer, topic):
+    kafka.produce(records(names=10, length=1))
+    read_until(reader, lambda: total() == 10)
+    reader.close()
+    with kafka.admin() as admin:
+        admin.delete_topics([topic])
+        eventually(lambda: topic not in admin.list_topics())
+
+    kafka.produce(records(names=4, length=2, first=2))
+
+    assert lag.unread(consumer, lag.logs([consumer])) == 4
 
 
 def test_an_offset_past_the_end_of_the_same_log_is_read_again(reader, topic):
@@ -51,7 +87,7 @@ def test_an_offset_past_the_end_of_the_same_log_is_read_again(reader, topic):
 
     read_until(reader, lambda: total() == 3)
 
-    assert stored_offset() == 3
+    assert (stored_offset(), MissedRange.objects.using(DB).get().cause) == (3, "truncated")
 
 
 def test_deleted_records_are_reported_and_recovered_from_the_outbox(reader, relay, topic):

@@ -13,18 +13,9 @@ from outbox.models import ProcessedEvent
 from outbox.testing import published
 from tests.outbox import tally
 from tests.outbox.tally import DB, Noted, attempts, effects, mend, plant, record
-from tests.outbox.views import parked, read_until, stored_offset
+from tests.outbox.views import parked, read_until, retry_until, states, stored_offset
 from tests.support import kafka
 from tests.support.processes import at_once
-from tests.support.waiting import eventually
-
-
-def states():
-    return [(row.sequence, row.state) for row in parked()]
-
-
-def retry_until(consumer, condition):
-    eventually(lambda: not batches.retry_due(consumer) and condition(), interval=0.005)
 
 
 def test_a_failing_message_holds_up_its_own_aggregate_alone_and_in_order(consumer, feed, configure):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from outbox.inbox import batches
 from outbox.models import Offset, OutboxEvent, ParkedMessage
 from tests.outbox.tally import DB, record
 from tests.support import kafka
@@ -18,6 +19,14 @@ def read_until(reader, condition, timeout=30):
 
 def parked():
     return ParkedMessage.objects.using(DB).order_by("pk")
+
+
+def states():
+    return [(row.sequence, row.state) for row in parked()]
+
+
+def retry_until(consumer, condition):
+    eventually(lambda: not batches.retry_due(consumer) and condition(), interval=0.005)
 
 
 def stored_offset():
