@@ -14,7 +14,7 @@ from django.db import connections
 from django.utils import timezone
 
 from outbox.consumers import Consumer
-from outbox.errors import Unavailable, is_conflict, is_outage, is_timeout
+from outbox.errors import Unavailable, is_conflict, is_disconnection, is_outage, is_timeout
 from outbox.inbox import blame, offsets
 from outbox.inbox.delivery import Delivery
 from outbox.inbox.messages import Message, Record
@@ -114,7 +114,7 @@ def _failure_of(commit: Callable[[], None], consumer: Consumer, watchdog: Watchd
     except Exception as error:
         if not watchdog.ran and (is_outage(error) or is_timeout(error)):
             raise
-        if connections[consumer.using].connection is None:
+        if is_disconnection(error):
             watchdog.convict_if_slow()
         if not is_conflict(error):
             blame.require_fresh_connections(consumer.using, error)

@@ -46,7 +46,7 @@ def report(consumer: Consumer, message: Message) -> None:
     pulse(consumer.name, consumer.using).count(failures=1)
     level, fate = (logging.ERROR, "is a dead letter") if row.state == State.DEAD else (logging.WARNING, "is parked")
     with causes.following(message.cause), tracing.about(handling.ids(consumer, message)):
-        logger.log(level, "%s %s after attempt %d: %s", row, fate, row.attempts, row.error)
+        logger.log(level, "%s %s%s: %s", row, fate, f" after attempt {row.attempts}" if row.attempts else "", row.error)
 
 
 def _next_excused_try(row: ParkedMessage) -> datetime:

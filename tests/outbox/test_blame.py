@@ -1,5 +1,7 @@
 """An error that looks like an outage is one only if a fresh connection fails too, or other messages fail alike."""
 
+from unittest.mock import patch
+
 import psycopg
 import pytest
 from django.db import close_old_connections, connections, transaction
@@ -60,12 +62,11 @@ def always_deadlock(event):
 
 
 @pytest.fixture(params=[True, False], ids=["pooled", "unpooled"])
-def _with_and_without_a_pool(request, monkeypatch):
+def _with_and_without_a_pool(request):
     connections[DB].close()
-    if not request.param:
-        monkeypatch.setitem(connections[DB].settings_dict["OPTIONS"], "pool", False)
-    yield
-    connections[DB].close()
+    with patch.dict(connections[DB].settings_dict["OPTIONS"], {} if request.param else {"pool": False}):
+        yield
+        connections[DB].close()
 
 
 @pytest.mark.usefixtures("_with_and_without_a_pool")

@@ -44,12 +44,11 @@ def test_a_consumer_that_has_work_and_finishes_none_has_no_heartbeat(reader, mon
     assert effects() == {"a": [1]}
 
 
-@pytest.mark.parametrize("compression", ["producer", "gzip"])
-def test_a_record_whose_header_name_is_not_utf8_is_a_dead_letter_and_its_batch_is_read(reader, topic, compression):
-    with kafka.admin() as admin:
-        admin.create_topics({topic: {"num_partitions": 1, "configs": {"compression.type": compression}}})
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_record_whose_header_name_is_not_utf8_is_a_dead_letter_and_its_batch_is_read(reader, compression):
     odd = record("b", 1)
-    kafka.produce([record("a", 1), odd._replace(headers=[*odd.headers, (Latin1("gr\xf6\xdfe"), b"L")]), record("c", 1)])
+    odd.headers.append((Latin1("gr\xf6\xdfe"), b"L"))
+    kafka.produce([record("a", 1), odd, record("c", 1)], compression_type=compression)
 
     read_until(reader, lambda: total() == 2)
 

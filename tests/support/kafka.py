@@ -29,10 +29,10 @@ def read_all(topic, **options):
         return records
 
 
-def produce(records):
+def produce(records, **options):
     """Write records as they are, past the outbox."""
     broker.create_topics({record.topic for record in records})
-    with closing(KafkaProducer(**broker.client_options(enable_idempotence=False, linger_ms=50))) as producer:
+    with closing(KafkaProducer(**broker.client_options(enable_idempotence=False, linger_ms=50, **options))) as producer:
         futures = [producer.send(r.topic, r.value, r.key, r.headers, r.partition) for r in records]
         for future in futures:
             future.get(timeout=30)
