@@ -29,7 +29,7 @@ class _LenientBatch(DefaultRecordBatch):  # type: ignore[misc]
         try:
             return super()._read_msg()
         except UnicodeDecodeError:
-            self._buffer: bytes = _LenientBytes(self._buffer)
+            self._buffer: bytes = _LenientBytes(self._buffer)  # type: ignore[misc]
             return super()._read_msg()
 
 
