@@ -2,8 +2,10 @@
 
 import time
 from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
+from kafka.cluster import ClusterMetadata
 from kafka.partitioner import murmur2
 
 from outbox import Unavailable
@@ -20,11 +22,14 @@ def _prompt_metadata(configure, settings):
     configure(PARTITIONS=2, CLIENT_OPTIONS=settings.OUTBOX["CLIENT_OPTIONS"] | {"metadata_max_age_ms": 200})
 
 
-def busy_share():
-    """Of one core, for all threads of this process. It covers several refreshes of the metadata."""
-    cpu, started = time.process_time(), time.monotonic()
-    time.sleep(1)
-    return (time.process_time() - cpu) / (time.monotonic() - started)
+def rests():
+    """For a second, which covers five refreshes. They are counted, since a busy machine denies a spin its CPU."""
+    update = ClusterMetadata.update_metadata
+    with patch.object(ClusterMetadata, "update_metadata", autospec=True, side_effect=update) as updates:
+        cpu, started = time.process_time(), time.monotonic()
+        time.sleep(1)
+        seconds = time.monotonic() - started
+    return updates.call_count / seconds < 8 and (time.process_time() - cpu) / seconds < 0.1
 
 
 def send_to_all(relay, topic, partitions):
@@ -54,8 +59,8 @@ def test_an_idle_relay_rests_after_a_grown_topic_has_gone_and_then_sends_to_the_
         if recreated:
             admin.create_topics({topic: {"num_partitions": 2}})
 
-    busy_share()  # While the client learns of it.
-    eventually(lambda: busy_share() < 0.1, timeout=8)
+    rests()  # While the client learns of it.
+    eventually(rests, timeout=8)
 
     write(*stream(names=20, length=1))
     with suppress(Unavailable):  # librdkafka waits for a deleted topic, and the relay's next cycle creates it.
