@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 
 from config.services import CONSUMERS
-from stack.environment import SOURCE_ROOT
+from stack.environment import SOURCE_ROOT, search_path
 from stack.home import Home, State
 from stack.launch import Command
 from stack.ports import HOST
@@ -24,7 +24,13 @@ class Process:
 
 def python(module: str, *arguments: str) -> Callable[[Home, State], Command]:
     """Runs a module. In its arguments, `{web}` stands for the port of that name."""
-    return lambda home, state: Command([sys.executable, "-m", module, *(a.format_map(state.ports) for a in arguments)])
+
+    def prepare(home: Home, state: State) -> Command:
+        # The supervisor's own path leads to the copy of the source that started it, which may be an older one.
+        env = {} if "PYTHONPATH" in home.read_env() else {"PYTHONPATH": search_path()}
+        return Command([sys.executable, "-m", module, *(a.format_map(state.ports) for a in arguments)], env=env)
+
+    return prepare
 
 
 def answers(port: str, path: str = "/healthz") -> Callable[[State], bool]:
