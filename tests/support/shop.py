@@ -86,7 +86,8 @@ class Shop:
             self.stack.start(*names)
 
     def sql(self, service, query, *parameters):
-        with psycopg.connect(self.env[f"{service.upper()}_DATABASE_URL"]) as connection:
+        """Without a service, in the database of users."""
+        with psycopg.connect(self.env[f"{service.upper()}_DATABASE_URL" if service else "DATABASE_URL"]) as connection:
             cursor = connection.execute(query, parameters or None)
             return cursor.fetchall() if cursor.description else None
 
