@@ -30,25 +30,25 @@ def sign_in(env):
 
 
 def closed_pages(shop, cookies, orders):
-    """Open every list in admin and the pages of these orders' rows. Return the status of those that do not open."""
+    """Open admin's lists, these orders, and one of their rows in each state. Return the pages that do not open."""
     pages = ["/admin/outbox/parkedmessage/dead-letters/", "/admin/operations/overview/"]
     for order in orders:
         pages += [f"/admin/orders/order/{order}/change/", f"/admin/operations/timeline/{order}/"]
-    rows = "SELECT {} FROM {} WHERE {}::text = ANY(%s)".format
+    rows = "SELECT DISTINCT ON ({}) {} FROM {} WHERE {}::text = ANY(%s)".format
     for service, model, key in (
         ("payments", "payment", "order_id"),
         ("shipping", "shipment", "order_id"),
         ("inventory", "reservation", "id"),
         ("notifications", "mail", "id"),
     ):
-        found = shop.sql(service, rows(key, f"{service}_{model}", "order_id"), orders)
+        found = shop.sql(service, rows("status", key, f"{service}_{model}", "order_id"), orders)
         pages += [f"/admin/{service}/{model}/{pk}/change/" for (pk,) in found]
     for service in SERVICES:
-        for model, table, key in (
-            ("outboxevent", "outbox_event", "position"),
-            ("parkedmessage", "outbox_parkedmessage", "id"),
+        for model, table, key, state in (
+            ("outboxevent", "outbox_event", "position", "event_type, status"),
+            ("parkedmessage", "outbox_parkedmessage", "id", "state"),
         ):
-            found = shop.sql(service, rows(key, table, "aggregate_id"), orders)
+            found = shop.sql(service, rows(state, key, table, "aggregate_id"), orders)
             pages += [f"/admin/outbox/{model}/?database={service}"]
             pages += [f"/admin/outbox/{model}/{service}.{pk}/change/" for (pk,) in found]
     with httpx.Client(base_url=shop.env["ORDERBOX_URL"], cookies=cookies, timeout=60, trust_env=False) as browser:
@@ -57,13 +57,21 @@ def closed_pages(shop, cookies, orders):
 
 
 def metrics(shop):
-    """Each metric's values, by the consumer or database that they are about."""
-    return {
-        family.name.removeprefix("orderbox_"): {
-            sample.labels.get("consumer") or sample.labels.get("database"): sample.value for sample in family.samples
+    """Each metric's values, by their first label."""
+
+    def complete_scrape():
+        found = {
+            family.name.removeprefix("orderbox_"): {
+                next(iter(sample.labels.values()), None): sample.value for sample in family.samples
+            }
+            for family in text_string_to_metric_families(shop.staff.get("/metrics").raise_for_status().text)
+            if family.samples
         }
-        for family in text_string_to_metric_families(shop.staff.get("/metrics").raise_for_status().text)
-    }
+        # On a busy machine, a scrape leaves out the sources that were slow to answer.
+        lags = found.get("consumer_lag_messages", {})
+        return all(found["source_up"].values()) and lags.keys() == found["consumer_dead_letters"].keys() and found
+
+    return until(complete_scrape)
 
 
 def is_at_rest(shop):

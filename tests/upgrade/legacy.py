@@ -9,7 +9,7 @@ from tests.upgrade.trees import roots
 
 SETTINGS = {"ORDER_DEADLINE_SECONDS": "3600", "OUTBOX_MAX_ATTEMPTS": "3", "OUTBOX_FIRST_RETRY_DELAY": "0.2"}
 ADDRESS = {"name": "Zoë Ng", "line1": "1 High Street", "city": "Leeds", "postal_code": "LS1 1AA", "country": "GB"}
-ON_HAND = 100
+ON_HAND = 10_000
 
 # How each order is to end, by the state in which the release leaves it.
 ENDINGS = {
@@ -115,6 +115,7 @@ def _leave_unread_records_and_a_mail(legacy, release):
 
 def _leave_a_gateway_call(legacy, release):
     shop = legacy.shop
+    until(lambda: not shop.sql("payments", "SELECT 1 FROM payments_payment WHERE due_at IS NOT NULL"))
     release.dev(shop.stack, "stop", "gateway")
     order = legacy.order("owed call")
     until(lambda: shop.sql("payments", "SELECT 1 FROM payments_payment WHERE order_id = %s AND failures > 0", order))

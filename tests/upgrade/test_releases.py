@@ -1,3 +1,4 @@
+import filecmp
 import subprocess
 
 import pytest
@@ -12,7 +13,8 @@ def test_released_migrations_are_unchanged(release):
     files = [path.relative_to(release.root) for path in release.root.glob("*/migrations/0*.py")]
 
     assert files
-    assert [it for it in files if (TODAY.root / it).read_bytes() != (release.root / it).read_bytes()] == []
+    _, changed, missing = filecmp.cmpfiles(release.root, TODAY.root, files, shallow=False)
+    assert (changed, missing) == ([], [])
 
 
 def git(folder, *arguments):

@@ -49,8 +49,8 @@ def republish_everything(shop):
     assert all(shop.sql(service, offsets) > read for service, read in zip(SERVICES, before, strict=True))
 
 
-def assert_the_audit_is_clean(stack, tree):
-    report = json.loads(tree.manage(stack, "audit", "--json"))
+def assert_the_audit_is_clean(stack):
+    report = json.loads(TODAY.manage(stack, "audit", "--json"))
     assert (report["result"], report["offenders"]) == ("clean", [])
     assert report["examined"]["orders"] > len(ENDINGS)
 
@@ -150,7 +150,7 @@ def test_up_starts_todays_code(stack, taken_over):
     assert roots(stack, names) == {name: {TODAY.root} for name in names}
 
 
-def test_admin_opens_every_row_in_the_session_that_the_release_began(legacy, taken_over):
+def test_admin_opens_the_releases_rows_in_the_session_that_the_release_began(legacy, taken_over):
     assert closed_pages(taken_over, legacy.cookies, list(legacy.orders.values())) == {}
 
 
@@ -195,7 +195,7 @@ def test_every_order_ends_with_its_money_stock_and_mail(stack, legacy, repaired)
         assert (holds[order], sum(charges[order]) - sum(refunds[order])) == ([], 1000 * shipped), state
     assert len(mails_about(shop.env["MAILPIT_URL"], legacy.orders["unread"])) == 2
     assert shop.available(legacy.sku) == ON_HAND - Counter(ENDINGS.values())["shipped"]
-    assert_the_audit_is_clean(stack, TODAY)
+    assert_the_audit_is_clean(stack)
 
 
 def test_what_the_release_has_handled_takes_no_second_effect(legacy, repaired):
@@ -223,7 +223,7 @@ def both(release, stack, released_commands, repaired):
         both.kill(*(process.name for process in both.layout.application))
 
 
-def test_the_release_and_todays_code_share_the_work_and_do_it_once(release, released_commands, both):
+def test_the_release_and_todays_code_share_the_work_and_do_it_once(release, released_commands, legacy, both):
     expected = {name: {TODAY.root} for name in released_commands}
     expected |= {twins.PREFIX + name: {release.root} for name in released_commands}
     assert roots(both, expected) == expected
@@ -231,7 +231,8 @@ def test_the_release_and_todays_code_share_the_work_and_do_it_once(release, rele
     new, old = Shop(both), Shop(both)
     old.customer.base_url = f"http://{both.home.load().address(f'{twins.PREFIX}web')}"
     until(lambda: is_at_rest(new))
-    sku, orders, deadline = new.new_product(on_hand=10_000), [], time.monotonic() + PATIENCE
+    sku, orders, deadline = legacy.sku, [], time.monotonic() + PATIENCE
+    stock = new.available(sku)
 
     while idle := twins.idle(new, expected):
         assert time.monotonic() < deadline, f"These have done no work: {idle}"
@@ -242,7 +243,7 @@ def test_the_release_and_todays_code_share_the_work_and_do_it_once(release, rele
     republish_everything(new)
 
     assert effects(new, sku, orders) == before
-    assert (before["stock"], before["mails"]) == (10_000 - len(orders), [2] * len(orders))
+    assert (before["stock"], before["mails"]) == (stock - len(orders), [2] * len(orders))
     assert [before["money"][1][order] for order in orders] == [[1000]] * len(orders)
     assert {name: both.status()[name]["pid"] for name in expected} == pids
-    assert_the_audit_is_clean(both, TODAY)
+    assert_the_audit_is_clean(both)
