@@ -14,7 +14,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
     """
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
-        pool: Any = self.pool
+        pool = self.pool  # type: ignore[attr-defined]  # The stubs lack it.
         attempts = ATTEMPTS
         while True:
             connection = super().get_new_connection(conn_params)
