@@ -16,6 +16,7 @@ from pathlib import Path
 from stack import environment, suites
 from stack.environment import SOURCE_ROOT
 from stack.errors import StackError
+from stack.home import Home
 from stack.progress import console
 from stack.runtime import Stack
 from stack.servers import postgres
@@ -78,6 +79,8 @@ def test(arguments: Sequence[str]) -> int:
         variables |= {key: value for key, value in os.environ.items() if key.startswith("PYTEST_")}
         # Or each of some hundred processes would compile the project anew.
         variables["PYTHONDONTWRITEBYTECODE"] = ""
+        variables.setdefault("PYTEST_DEBUG_TEMPROOT", tempfile.gettempdir())  # A failed test's `tmp_path` is kept.
+        variables["TMPDIR"] = str(cleanup.enter_context(_room_for_stacks()))
         statuses = {}
         for suite, options in runs:
             console.print(suite.title, style="bold")
@@ -103,6 +106,19 @@ def _test_servers() -> Iterator[Stack]:
             server.execute("ALTER SYSTEM SET fsync = off")  # Its data need not outlast a crash of the machine.
             server.execute("SELECT pg_reload_conf()")
         yield stack
+
+
+@contextmanager
+def _room_for_stacks() -> Iterator[Path]:
+    """A temporary directory whose stacks end with it. A worker that is interrupted is killed before it can end them."""
+    with tempfile.TemporaryDirectory(prefix="orderbox-", ignore_cleanup_errors=True) as directory:
+        room = Path(directory)
+        room.chmod(0o711)  # Lets PostgreSQL's user through to its data.
+        try:
+            yield room
+        finally:
+            for state_file in list(room.rglob(Home().state_file.name)):
+                Stack(state_file.parent).reset()
 
 
 @contextmanager

@@ -29,6 +29,7 @@ def freeze(process):
 
 
 @pytest.mark.usefixtures("publisher")
+@pytest.mark.alone
 def test_another_relay_takes_over_from_a_frozen_one_which_then_does_no_harm(manage, relay, topic):
     write(*stream(names=2, length=2000))
     frozen = manage("run_relay", "--database", DB)

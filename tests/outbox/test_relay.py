@@ -124,6 +124,7 @@ def test_the_relay_outlasts_a_lock_that_is_held_past_the_servers_statement_timeo
     assert process.poll() is None
 
 
+@pytest.mark.alone
 def test_a_relay_that_is_killed_mid_backlog_loses_nothing(manage, relay, topic, configure):
     configure(RELAY_BATCH_SIZE=100)
     write(*stream(names=3, length=500))

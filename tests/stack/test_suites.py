@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+from stack import ports
 from stack.environment import SOURCE_ROOT
+from stack.errors import StackError
 from stack.suites import LIBRARY, SHOP, plan
 
 LOGGED_TESTS = """
@@ -18,7 +20,8 @@ def work(name):
     began = time.monotonic()
     time.sleep(0.05)
     with pathlib.Path("log").open("a") as log:
-        print(json.dumps([name, os.environ["ORDERBOX_TEST_RUN"], began, time.monotonic()]), file=log)
+        own = [os.environ["ORDERBOX_TEST_RUN"], os.environ["ORDERBOX_PORTS"]]
+        print(json.dumps([name, own, began, time.monotonic()]), file=log)
 
 @pytest.mark.parametrize("number", range(10))
 def test_ordinary(number):
@@ -65,7 +68,7 @@ def test_one_file_or_a_run_that_needs_the_terminal_has_no_workers(arguments, wor
     assert ("-n" in runs(*arguments)[SHOP]) == workers
 
 
-def test_workers_have_data_of_their_own_and_run_nothing_beside_a_test_that_is_marked_alone(tmp_path):
+def test_workers_have_data_and_ports_of_their_own_and_run_nothing_beside_a_test_that_is_marked_alone(tmp_path):
     (tmp_path / "tests/system").mkdir(parents=True)
     (tmp_path / "tests/system/test_first.py").write_text(LOGGED_TESTS + MARKED_TEST)
     (tmp_path / "tests/test_second.py").write_text(LOGGED_TESTS.replace("range(10)", "range(30)"))
@@ -77,6 +80,24 @@ def test_workers_have_data_of_their_own_and_run_nothing_beside_a_test_that_is_ma
     subprocess.run(command, cwd=tmp_path, env=variables, check=True, timeout=120)
 
     log = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
-    assert (len(log), len({run for _, run, _, _ in log})) == (43, 2)
+    assert (len(log), len({run for _, (run, _), _, _ in log})) == (43, 2)
+    assert {share for _, (_, share), _, _ in log} == {"12000-15999", "16000-19999"}
     for _, _, began, ended in (entry for entry in log if entry[0] == "alone"):
         assert [name for name, _, start, end in log if start < ended and began < end] == ["alone"]
+
+
+def test_ports_come_from_the_range_that_is_named_until_it_has_no_more(monkeypatch):
+    port = ports.assign(["web"], kept={})["web"]
+    monkeypatch.setenv("ORDERBOX_PORTS", f"{port}-{port}")
+
+    assert ports.assign(["web"], kept={}) == {"web": port}
+    with pytest.raises(StackError, match=f"No port from {port} to {port} is free"):
+        ports.assign(["web", "mail"], kept={})
+
+
+@pytest.mark.parametrize("wanted", ["8000", "9000-8000", "0-10", "60000-70000", "low-high"])
+def test_a_range_of_ports_that_makes_no_sense_is_refused(monkeypatch, wanted):
+    monkeypatch.setenv("ORDERBOX_PORTS", wanted)
+
+    with pytest.raises(StackError, match="ORDERBOX_PORTS must be a range"):
+        ports.assign(["web"], kept={})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from stack import ports
 from tests.support import run
 
 # Each of these starts servers or a stack for its tests to share, so it goes to one worker whole.
@@ -22,6 +23,7 @@ LONGEST_FIRST = (
     "tests/stack/test_servers.py",
 )
 ALONE = "alone"
+WORKERS_PORTS = range(12_000, 20_000)  # Below those of the shared servers, and above 10080, which Chromium refuses.
 
 
 def is_alone(item):
@@ -72,6 +74,10 @@ class Worker:
 def pytest_configure(config):
     if hasattr(config, "workerinput"):
         config.pluginmanager.register(Worker(Path(config.option.basetemp).parent))
+        # A port looks free while its server starts or is stopped, so each worker picks from a range of its own.
+        share = len(WORKERS_PORTS) // config.workerinput["workercount"]
+        first = WORKERS_PORTS[share * int(config.workerinput["workerid"].removeprefix("gw"))]
+        os.environ[ports.VARIABLE] = f"{first}-{first + share - 1}"
 
 
 @pytest.hookimpl(optionalhook=True)
