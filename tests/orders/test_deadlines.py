@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from orders import deadlines
+from orders import clock, deadlines
 from orders.models import Clock
 from tests.orders.shop import DATABASES, answer, history, outcome, place
 from tests.support.processes import at_once
@@ -18,6 +18,7 @@ def _running_clock(settings, _price_list):
 
 
 def let_pass(seconds):
+    clock.advance()  # Or the time that the test itself has taken could stretch this gap past `clock.MAX_GAP`.
     Clock.objects.update(ticked_at=F("ticked_at") - timedelta(seconds=seconds))
 
 

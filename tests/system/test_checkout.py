@@ -111,6 +111,7 @@ def test_an_order_that_hears_nothing_from_the_gateway_times_out_and_lets_everyth
 
 
 @pytest.mark.kafka
+@pytest.mark.alone
 def test_killing_everything_behind_the_web_process_loses_and_doubles_nothing(shop):
     sku = shop.new_product(on_hand=100)
     orders = [shop.order(sku) for _ in range(30)]
