@@ -16,6 +16,7 @@ def session():
 
 
 @pytest.mark.parametrize("callers", [1, 8])
+@pytest.mark.alone
 def test_a_pool_whose_sessions_have_all_ended_serves_at_once(callers):
     session()
     others = connections["orders"].pool.max_size - 1
