@@ -1,6 +1,8 @@
 """What can be told about a function that a project hands us, whatever kind of callable it is."""
 
 import inspect
+import re
+import warnings
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import AsyncContextDecorator, ContextDecorator
 from functools import partial
@@ -10,6 +12,7 @@ from asgiref.sync import iscoroutinefunction
 
 # The last two are what a function under `@contextmanager` returns.
 _UNSTARTED = (Awaitable, Generator, AsyncGenerator, ContextDecorator, AsyncContextDecorator)
+_NEVER_AWAITED = "coroutine .* was never awaited"
 _CONTEXT_WRAPPER = ContextDecorator()(print).__code__
 
 
@@ -33,6 +36,17 @@ def deferral(function: Callable[..., Any]) -> str:
     if iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         return "async"
     return "a generator" if inspect.isgeneratorfunction(function) else ""
+
+
+def runs_to_its_end(function: Callable[[Any], object], argument: object) -> bool:
+    """Call the function, and return whether its body has run."""
+    if not (hasattr(function, "__wrapped__") and iscoroutinefunction(inspect.unwrap(function))):
+        return not has_not_run(function(argument))
+    # Its decorator may run the coroutine, return it or drop it. Only Python's warning tells of the last.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _NEVER_AWAITED)
+        result = function(argument)
+    return not (has_not_run(result) or any(re.match(_NEVER_AWAITED, str(it.message)) for it in caught))
 
 
 def has_not_run(result: object) -> bool:

@@ -1,8 +1,10 @@
 """Refuses to write an event into an outbox table that no relay reads."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import closing, suppress
-from typing import Any
+from threading import Thread
+from typing import Any, TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
@@ -10,6 +12,8 @@ from django.db import DatabaseError, connections, transaction
 from django.dispatch import receiver
 
 from outbox.conf import databases
+
+T = TypeVar("T")
 
 # How many outboxes the database has, the name of the one on the search path, and what tells it from any other.
 _TABLE = """
@@ -19,6 +23,10 @@ _TABLE = """
 """
 
 _relayed: set[tuple[str, int | None]] = set()
+
+
+class _ShuttingDown(Exception):
+    """Python starts no thread in an `atexit` hook. A last event is better written unchecked than refused."""
 
 
 def require_relayed(using: str, written_to: int | None = None) -> None:
@@ -31,6 +39,8 @@ def require_relayed(using: str, written_to: int | None = None) -> None:
         return
     try:
         _verify(using)
+    except _ShuttingDown:
+        return
     except Exception:
         if written_to:
             transaction.set_rollback(True, using=using)
@@ -52,26 +62,42 @@ def _verify(using: str) -> None:
         )
     count, schema, identity = found
     # A new thread has no tenant, like a relay's. Routers and search paths may both depend on that.
-    with ThreadPoolExecutor(1) as thread:
-        aliases = thread.submit(databases).result()
-        if using in aliases:
-            if count > 1 and thread.submit(_relays_table, using).result() != identity:
-                raise ImproperlyConfigured(
-                    f"This connection's search path leads to {schema}.outbox_event, which no relay reads. Keep one "
-                    f"outbox, in the schema that a new connection to {using!r} uses, and drop the outbox_* tables of "
-                    f"{schema} once you have saved their pending events. "
-                    f"With django-tenants, list 'outbox' in SHARED_APPS alone."
-                )
-            return
-        for alias in aliases:  # Two aliases may be one database.
-            with suppress(DatabaseError):
-                if thread.submit(_relays_table, alias).result() == identity:
-                    return
+    aliases = _in_a_new_thread(databases)
+    if using in aliases:
+        if count > 1 and _in_a_new_thread(_relays_table, using) != identity:
+            raise ImproperlyConfigured(
+                f"This connection's search path leads to {schema}.outbox_event, which no relay reads. Keep one "
+                f"outbox, in the schema that a new connection to {using!r} uses, and drop the outbox_* tables of "
+                f"{schema} once you have saved their pending events. "
+                f"With django-tenants, list 'outbox' in SHARED_APPS alone."
+            )
+        return
+    for alias in aliases:  # Two aliases may be one database.
+        with suppress(DatabaseError):
+            if _in_a_new_thread(_relays_table, alias) == identity:
+                return
     raise ImproperlyConfigured(
         f"No relay reads {schema}.outbox_event in the database {using!r}, since the router does not migrate the app "
         f"'outbox' there. Let it, or publish with using= one of {aliases}. "
         f"With django-tenants, list 'outbox' in SHARED_APPS alone."
     )
+
+
+def _in_a_new_thread(function: Callable[..., T], *arguments: object) -> T:
+    """An executor would refuse, once the main thread has ended."""
+    future: Future[T] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+    try:
+        Thread(target=call).start()
+    except RuntimeError as error:
+        raise _ShuttingDown from error
+    return future.result()
 
 
 def _table(using: str) -> Any:

@@ -114,9 +114,13 @@ def _row(event: BaseMessage, content_type: str, payload: bytes, aggregate_id: st
         aggregate_id=aggregate_id,
         event_type=kind,
         content_type=content_type,
-        source=f"/{quote(aggregate_type, safe='')}/{quote(aggregate_id, safe='')}",
+        source=source_uri(aggregate_type, aggregate_id),
         correlation_id=cause.correlation_id if cause else str(event_id),
         causation_id=cause.event_id if cause else str(event_id),
         hops=str(cause.hops + 1 if cause else 1),
         trail=f"{cause.trail if cause else ''} {kind}"[-MAX_TRAIL_LENGTH:].lstrip(),
     )
+
+
+def source_uri(aggregate_type: str, aggregate_id: str) -> str:
+    return f"/{quote(aggregate_type, safe='')}/{quote(aggregate_id, safe='')}"

@@ -9,6 +9,7 @@ from django.db import connections
 from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.errors import is_disconnection, is_lock_timeout, is_outage, sqlstate
+from outbox.inbox.failures import MAX_EXCUSED_DELAY
 from outbox.inbox.messages import Aggregate, Message
 from outbox.probes import ping
 
@@ -33,15 +34,30 @@ class Evidence:
     def __init__(self) -> None:
         self._short_waits_until = 0.0
         self._failed_alike: dict[str, dict[str | None, set[Aggregate]]] = {}  # By type of message, and SQLSTATE.
+        self._excused: set[Aggregate] = set()  # Since the last success.
+        self._excused_at = 0.0
+
+    def is_stalled(self) -> bool:
+        """Whether several aggregates keep failing through no fault of their own, and nothing succeeds."""
+        # Their retries come sooner than this, unless another process has got them through.
+        return len(self._excused) >= ALIKE and time.monotonic() - self._excused_at < 3 * MAX_EXCUSED_DELAY
 
     def lock_timeout(self) -> float:
         return options().lock_timeout * (SHORT_WAIT if time.monotonic() < self._short_waits_until else 1)
 
     def succeeded(self, message: Message) -> None:
         self._failed_alike.pop(message.type, None)
+        self._excused.clear()
 
     def excuses(self, message: Message, error: BaseException) -> bool:
         """Note a failure, and return whether the cause lies outside the message, so that it uses up no attempt."""
+        if excused := self._lies_outside(message, error):
+            self._excused_at = time.monotonic()
+            if len(self._excused) < ALIKE:
+                self._excused.add(message.aggregate)
+        return excused
+
+    def _lies_outside(self, message: Message, error: BaseException) -> bool:
         if is_lock_timeout(error):
             if time.monotonic() >= self._short_waits_until:
                 self._short_waits_until = time.monotonic() + options().lock_timeout * SHORT_WAITS_FOR

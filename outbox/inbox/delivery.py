@@ -135,6 +135,7 @@ class Delivery:
         if message.problem:
             self._fail(message, rules.UnreadableMessage(message.problem))
             return False
+        line.claim(message)
         if not line.counts(message):
             message.sequence = None
         newest_wins = self._is_snapshot(message)
@@ -150,6 +151,7 @@ class Delivery:
             case Turn.LATER:
                 self._hold(message)
             case Turn.REUSED:
+                line.date_before(message)
                 self._fail(message, SequenceReused(_REUSED.format(message)))
             case Turn.IMPLAUSIBLE:
                 self._fail(message, DatedInTheFuture(_IMPLAUSIBLE.format(message)))

@@ -1,6 +1,9 @@
 """Calling a handler, and making sure that it has really run."""
 
+import re
 from asyncio import CancelledError
+from collections.abc import Callable
+from typing import Any
 
 from django.db import connections, transaction
 from opentelemetry.trace import SpanKind
@@ -10,6 +13,8 @@ from outbox import callables, causes, codecs, flows, tracing
 from outbox.consumers import Consumer
 from outbox.errors import PermanentError
 from outbox.inbox.messages import Message
+
+_ENDS_TRANSACTION = re.compile(r"(?:^|;)\s*(?:commit|rollback)(?:\s+work|\s+transaction)?\s*(?:;|$)", re.IGNORECASE)
 
 
 class HandlerDidNotRun(PermanentError):
@@ -33,8 +38,9 @@ def call(consumer: Consumer, message: Message) -> None:
             flows.running(step),
             tracing.about(ids(consumer, message)),
             tracing.span(f"handle {message.type}", SpanKind.CONSUMER),
+            database.execute_wrapper(_keep_the_transaction),
         ):
-            _require_finished(handler(codecs.decode(message.content_type, message.record.value, kind)), step.name)
+            _run(handler, codecs.decode(message.content_type, message.record.value, kind), step.name)
     except (SystemExit, CancelledError) as error:
         raise HandlerExited(f"The handler raised {error!r}.") from error
     finally:
@@ -55,10 +61,19 @@ def ids(consumer: Consumer, message: Message) -> dict[str, str]:
     return {"consumer": consumer.name, "event_id": message.id, "aggregate_type": kind, "aggregate_id": key}
 
 
-def _require_finished(result: object, name: str) -> None:
+def _run(handler: Callable[[Any], object], argument: object, name: str) -> None:
     """A decorator can hide that a function is async, so the check at its declaration is not enough."""
-    if callables.has_not_run(result):
+    if not callables.runs_to_its_end(handler, argument):
         raise HandlerDidNotRun(
-            f"{name} returned a {type(result).__name__} in place of doing its work. "
+            f"The body of {name} has not run. "
             "A handler cannot be async or a generator, since it has to finish inside its transaction."
         )
+
+
+def _keep_the_transaction(execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+    """A COMMIT would store the earlier messages' writes without their offset, and they would run again."""
+    if isinstance(sql, str) and _ENDS_TRANSACTION.search(sql):
+        raise PermanentError(
+            "A handler may not COMMIT or ROLLBACK, since its transaction is the consumer's. Use atomic()."
+        )
+    return execute(sql, *rest)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.db import connections
@@ -11,6 +11,9 @@ from django.utils import timezone
 
 from outbox.inbox.messages import Aggregate, Message
 from outbox.models import ParkedMessage, ProcessedEvent
+
+CLOCK_SKEW = timedelta(minutes=5)  # Between a producer's database and a consumer.
+SHARED = -1  # In place of a source: several may be using one counter, so no number can be waited for or called old.
 
 # The update changes nothing; it is there to lock a row that already exists.
 _LOCK = """
@@ -31,7 +34,7 @@ _RECORD = """
 """
 
 # Saves each aggregate's progress, and schedules the first of its waiting messages if that one's turn has come.
-_ADVANCE = """
+_ADVANCE = f"""
     WITH line AS (
         SELECT * FROM unnest(%(types)s::text[], %(ids)s::text[], %(sequences)s::bigint[], %(times)s::timestamptz[],
                              %(sources)s::bigint[], %(free)s::bool[])
@@ -48,11 +51,15 @@ _ADVANCE = """
             WHERE (aggregate_id, consumer, state, aggregate_type) = (line.id, %(consumer)s, 'waiting', line.type)
             ORDER BY sequence, id LIMIT 1
         ) head
-        WHERE line.free AND (head.sequence IS NULL OR head.sequence <= line.sequence + 1)
+        WHERE line.free AND (head.sequence IS NULL OR head.sequence <= line.sequence + 1 OR line.source = {SHARED})
     ))
 """
 
 _CHANGING = ["state", "out_of_turn", "passed", "attempts", "retry_at", "error_kind", "error", "traceback"]
+
+
+def in_the_future(time: datetime | None, tolerance: timedelta = CLOCK_SKEW) -> bool:
+    return time is not None and time > datetime.now(UTC) + tolerance
 
 
 @dataclass(slots=True)
@@ -65,22 +72,42 @@ class Line:
     blockers: dict[str, int] = field(default_factory=dict)  # The parked messages that others wait for: id, number.
     moved: bool = False
 
+    def claim(self, message: Message) -> None:
+        """Settle whose numbers these are: the aggregate's own source's, or else those of the first source to come."""
+        if message.sequence is None or not message.names_source or self.source == message.source:
+            return
+        if message.source == message.own_source:
+            if self.source is not None:
+                self.sequence, self.newest_time = 0, None
+            self.source, self.moved = message.source, True
+        elif self.source is None and not self.sequence:
+            self.source, self.moved = message.source, True
+        elif self.source not in (None, message.own_source) and 0 < self.sequence == message.sequence - 1:
+            self.source, self.moved = SHARED, True
+
     def counts(self, message: Message) -> bool:
         """Whether the message's number is one of this sequence. Each source of CloudEvents has numbers of its own."""
-        return not message.names_source or self.source in (None, message.source)
+        if not message.names_source or self.source == message.source:
+            return True
+        # Stored without a source, it belongs to any that carries it on.
+        return self.source is None and (message.source == message.own_source or (message.sequence or 0) > self.sequence)
 
     def move_past(self, message: Message) -> None:
         self.blockers.pop(message.id, None)
         self.moved = True
+        self.claim(message)
         if message.sequence is None or not self.counts(message):
             return
         if not (message.row and message.row.out_of_turn):
             self.sequence = max(self.sequence, message.sequence)
-        if message.names_source:
-            self.source = message.source
         # A time in the future would make the events that are written until then look like old ones.
-        time = message.time and min(message.time, datetime.now(UTC))
+        time = datetime.now(UTC) if in_the_future(message.time) else message.time
         self.newest_time = max(filter(None, (self.newest_time, time)), default=None)
+
+    def date_before(self, message: Message) -> None:
+        """Keep this message newer than the last one applied, however long an operator takes to retry it."""
+        if message.time and self.newest_time and self.newest_time >= message.time:
+            self.newest_time, self.moved = message.time - timedelta(microseconds=1), True
 
     def rewind_to(self, snapshot: Message) -> None:
         """A snapshot that was applied under a used number is the newest, so the numbers go on from it."""
@@ -89,7 +116,7 @@ class Line:
 
     def skip_to(self, message: Message) -> None:
         self.move_past(message)
-        self.sequence -= 1
+        self.sequence = (message.sequence or self.sequence + 1) - 1
 
 
 class Ledger:

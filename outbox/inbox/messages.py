@@ -14,7 +14,7 @@ from outbox.conf import options
 from outbox.errors import storable
 from outbox.inbox.fetching import EscapedName
 from outbox.models import ParkedMessage
-from outbox.publishing import MAX_ID_LENGTH
+from outbox.publishing import MAX_ID_LENGTH, source_uri
 
 Headers = list[tuple[str, bytes | None]]
 Aggregate = tuple[str, str]  # Its type and its id.
@@ -23,6 +23,8 @@ Place = tuple[str, int, int]  # A topic, a partition and an offset.
 # What an indexed text column can hold.
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
 Number = Annotated[str, msgspec.Meta(pattern=r"^0*[1-9][0-9]{0,17}$", max_length=40)]
+
+_ADDED = ("outbox.added", None)  # In a parked message, stands before a header that the record did not have.
 
 
 class Record(NamedTuple):
@@ -41,6 +43,8 @@ class Record(NamedTuple):
     def of(cls, row: ParkedMessage) -> Self:
         key, value = (None if raw is None else bytes(raw) for raw in (row.key, row.value))
         headers = msgspec.msgpack.decode(row.packed_headers, type=Headers)
+        if headers[-2:-1] == [_ADDED]:
+            del headers[-2:]
         return cls(row.topic, row.partition, row.offset, key, value, headers)
 
 
@@ -119,8 +123,15 @@ class Message:
         message.aggregate = row.aggregate_type, row.aggregate_id
         return message
 
+    @property
+    def own_source(self) -> int:
+        """The source that `publish` gives to the events of this message's aggregate."""
+        return source_of("", [("ce_source", source_uri(*self.aggregate).encode())])
+
     def parked(self, consumer: str) -> ParkedMessage:
         """This message's row, which is new and unsaved the first time."""
+        # The first release takes a parked message's id from its last `ce_id`, and may run beside this one.
+        added = [_ADDED, ("ce_id", self.id.encode())] if self.id.endswith(f"@{self.source:x}") else []
         self.row = self.row or ParkedMessage(
             consumer=consumer,
             event_id=self.id,
@@ -133,7 +144,7 @@ class Message:
             offset=self.record.offset,
             key=self.record.key,
             value=self.record.value,
-            packed_headers=msgspec.msgpack.encode(self.record.headers),
+            packed_headers=msgspec.msgpack.encode([*self.record.headers, *added]),
         )
         return self.row
 

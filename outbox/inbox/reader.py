@@ -10,7 +10,7 @@ from outbox import broker, repair
 from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.heartbeats import pulse
-from outbox.inbox import batches, offsets
+from outbox.inbox import batches, blame, offsets
 from outbox.inbox.client import Client, Log, Partition
 from outbox.inbox.messages import Record
 from outbox.inbox.offsets import Positions
@@ -43,7 +43,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             if self._batch or self._fetch(timeout_ms=0 if busy else POLL_MS):
                 finished = self._handle_batch()
                 self._mirror()
-                if finished or self._is_caught_up():
+                if (finished or self._is_caught_up()) and not blame.evidence_of(self._consumer).is_stalled():
                     self._pulse.beat()
         except offsets.Fenced:
             self._batch = []

@@ -1,14 +1,14 @@
 """The rules for what to do with a message whose id a consumer has not seen."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from enum import Enum, auto
 
 from outbox.conf import options
 from outbox.errors import PermanentError
-from outbox.inbox.ledger import Line
+from outbox.inbox.ledger import CLOCK_SKEW, Line, in_the_future
 from outbox.inbox.messages import Message
 
-CLOCK_SKEW = timedelta(minutes=5)  # Between a producer's database and a consumer.
+USUAL_SKEW = timedelta(seconds=5)  # Beyond this, a position's time is no reason to drop a snapshot as old.
 
 
 class TooManyHops(PermanentError):
@@ -35,6 +35,8 @@ def turn(message: Message, line: Line, *, newest_wins: bool, from_first: bool) -
     if message.sequence <= line.sequence:
         if newest_wins and _is_misled(message, line):
             return Turn.NOW
+        if newest_wins and _is_misled(message, line, USUAL_SKEW):
+            return Turn.REUSED
         # Whatever really came before the last applied event was also written before it. One that was written after
         # comes from a producer that has forgotten its numbers, and dropping it as a repeat would lose it.
         return Turn.REUSED if _is_newest(message, line) else Turn.PAST
@@ -42,7 +44,7 @@ def turn(message: Message, line: Line, *, newest_wins: bool, from_first: bool) -
     may_skip = newest_wins or (line.sequence == 0 and not from_first)
     if (skips and not may_skip) or (line.blockers and not newest_wins):
         return Turn.LATER
-    return Turn.IMPLAUSIBLE if skips and _in_the_future(message.time) else Turn.NOW
+    return Turn.IMPLAUSIBLE if skips and in_the_future(message.time) else Turn.NOW
 
 
 def check_first_attempt(message: Message) -> None:
@@ -69,10 +71,6 @@ def _is_newest(message: Message, line: Line) -> bool:
     return not (message.time and line.newest_time) or message.time > line.newest_time or _is_misled(message, line)
 
 
-def _is_misled(message: Message, line: Line) -> bool:
-    """Whether the aggregate's stored position comes from a message that was dated in the future."""
-    return _in_the_future(line.newest_time) and not _in_the_future(message.time)
-
-
-def _in_the_future(time: datetime | None) -> bool:
-    return time is not None and time > datetime.now(UTC) + CLOCK_SKEW
+def _is_misled(message: Message, line: Line, tolerance: timedelta = CLOCK_SKEW) -> bool:
+    """Whether the aggregate's stored position comes from a message that was dated in the future, unlike this one."""
+    return in_the_future(line.newest_time, tolerance) and not in_the_future(message.time, tolerance)

@@ -36,6 +36,14 @@ def hidden(function):
     return functools.wraps(function)(lambda event: function(event))
 
 
+def dropped(function):
+    @functools.wraps(function)
+    def wrapper(event):
+        function(event)
+
+    return wrapper
+
+
 def feed_both(consumer, feed):
     feed(consumer, record("a", 1), record("b", 1, event=Noted("b")), record("c", 1))
 
@@ -48,7 +56,14 @@ def test_a_function_whose_call_does_not_run_its_body_is_refused_as_a_handler(con
 
 
 @pytest.mark.parametrize(
-    "handler", [hidden(coroutine), hidden(generator), hidden(async_generator), contextlib.contextmanager(generator)]
+    "handler",
+    [
+        hidden(coroutine),
+        hidden(generator),
+        hidden(async_generator),
+        contextlib.contextmanager(generator),
+        dropped(coroutine),
+    ],
 )
 def test_one_that_a_decorator_hides_makes_a_dead_letter(consumer, feed, handler):
     consumer.on(Noted)(handler)
@@ -113,6 +128,14 @@ def raise_what_cannot_be_printed(event):
     raise Unprintable
 
 
+def commit(event):
+    sql("BEGIN; INSERT INTO effects (name, number) VALUES ('b', 1); COMMIT;")
+
+
+def roll_back(event):
+    sql("rollback")
+
+
 def close_the_connection(event):
     connections[DB].close()
 
@@ -125,6 +148,8 @@ def close_the_connection(event):
         (sys.exit, "HandlerExited"),
         (be_cancelled, "HandlerExited"),
         (raise_what_cannot_be_printed, "Unprintable"),
+        (commit, "PermanentError"),
+        (roll_back, "PermanentError"),
         (close_the_connection, "ConnectionClosed"),
     ],
 )

@@ -2,10 +2,12 @@
 
 from datetime import timedelta
 
+import msgspec
 import pytest
 from django.utils import timezone
 
 from outbox import repair, retention
+from outbox.inbox.messages import Record
 from outbox.models import ProcessedEvent
 from tests.outbox.tally import DB, Counted, effects, mend, plant, record
 from tests.outbox.views import parked, retry_until
@@ -86,3 +88,34 @@ def test_two_sources_that_each_number_one_key_from_one_lose_nothing(consumer, fe
     feed(consumer, *records)
 
     assert (effects(), parked().count()) == ({"a": [11, 21, 12, 22]}, 0)
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "applied"),
+    [
+        pytest.param("a3 b1 a1 a2 a4", "b1 a1 a2 a3 a4", id="the first source keeps its order"),
+        pytest.param("a1 b2 a3 b4", "a1 b2 a3 b4", id="sources share a counter"),
+        pytest.param("a1 a3 b2", "a1 b2 a3", id="they share a counter and one comes early"),
+        pytest.param("b1 o2 o1 b2 o3", "b1 o1 o2 b2 o3", id="our own numbers come after a stranger's"),
+        pytest.param("o1 b2 o3 o2", "o1 b2 o2 o3", id="a stranger's number does not stand for ours"),
+    ],
+)
+def test_another_sources_numbers_neither_stall_nor_drop_a_message(consumer, feed, arrivals, applied):
+    sources = {"a": "/north", "b": "/south", "o": "/tally/key"}
+
+    for name in arrivals.split():
+        feed(
+            consumer, cloud_event("key", sources[name[0]], int(name, 36), ce_id=name, ce_sequence=name[1], ce_time=None)
+        )
+
+    assert (effects(), parked().count()) == ({"key": [int(name, 36) for name in applied.split()]}, 0)
+
+
+def test_a_parked_row_names_its_stored_id_in_its_last_header_and_still_gives_the_record_as_it_came(consumer, feed):
+    plant("permanent", "b", 1)
+
+    feed(consumer, cloud_event("a", "/a"), cloud_event("b", "/b"))
+
+    row = parked().get()
+    assert dict(msgspec.msgpack.decode(row.packed_headers))["ce_id"].decode() == row.event_id != "1001"
+    assert Record.of(row).headers == cloud_event("b", "/b").headers

@@ -115,3 +115,12 @@ def test_django_tenants_must_share_the_outbox(settings, chosen, refused):
         setattr(settings, name, value)
 
     assert [(error.id, "SHARED_APPS" in error.hint) for error in check_outbox()] == [("outbox.E020", True)] * refused
+
+
+@pytest.mark.parametrize("late", ["threading.Timer(0.2, write, [event]).start()", "atexit.register(write, event)"])
+def test_a_first_publish_after_the_main_thread_has_ended_is_written(manage, late):
+    imports = "import atexit, threading; from tests.outbox.tally import Counted, write"
+
+    manage("shell", "-c", f"{imports}; event = Counted('a', 1); {late}").wait(60)
+
+    assert OutboxEvent.objects.using(DB).count() == 1

@@ -7,7 +7,7 @@ import pytest
 from outbox import heartbeats, repair
 from outbox.inbox.client import Client
 from outbox.models import Heartbeat
-from tests.outbox.tally import DB, effects, record, total
+from tests.outbox.tally import DB, Noted, effects, record, sql, total
 from tests.outbox.views import parked, read_until
 from tests.support import kafka
 
@@ -42,6 +42,21 @@ def test_a_consumer_that_has_work_and_finishes_none_has_no_heartbeat(reader, mon
         assert not beaten()
     read_until(reader, beaten)
     assert effects() == {"a": [1]}
+
+
+def test_a_consumer_whose_every_write_is_refused_by_its_server_has_no_heartbeat(consumer, reader):
+    broken = ["DO $$ BEGIN RAISE read_only_sql_transaction; END $$"]
+    consumer.on(Noted)(lambda event: broken and sql(*broken))
+    kafka.produce([record(name, 1, event=Noted(name)) for name in "abcde"])
+    read_until(reader, lambda: parked().count() == 5)
+    Heartbeat.objects.using(DB).delete()
+
+    for _ in range(5):
+        reader.run_once()
+    assert not beaten()
+
+    broken.clear()
+    read_until(reader, beaten)
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])

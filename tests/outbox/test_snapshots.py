@@ -114,6 +114,24 @@ def test_a_far_number_with_a_plausible_time_loses_no_later_snapshot_in_silence(c
     assert effects() == {"a": [1, 1000, 2, 3]}
 
 
+def test_snapshots_that_were_written_before_a_slightly_early_far_number_are_dead_letters(consumer, feed, snapshot):
+    feed(consumer, snapshot(1), snapshot(1000, timedelta(minutes=4)), snapshot(2), snapshot(3))
+    assert [row.sequence for row in parked()] == [2, 3]
+
+    repair.retry(parked())
+    retry_until(consumer, lambda: not parked().exists())
+    feed(consumer, snapshot(4))
+
+    assert effects() == {"a": [1, 1000, 2, 3, 4]}
+
+
+@pytest.mark.parametrize("fast", [0, 60])
+def test_a_late_snapshot_is_dropped_although_its_producers_clock_is_fast(consumer, feed, snapshot, fast):
+    feed(consumer, *(snapshot(number, timedelta(seconds=fast + number)) for number in (1, 3, 2)))
+
+    assert (effects(), parked().count()) == ({"a": [1, 3]}, 0)
+
+
 def test_a_fast_clock_alone_stops_nothing(consumer, feed, snapshot):
     feed(consumer, snapshot(1), snapshot(2, TOMORROW), snapshot(3))
 
