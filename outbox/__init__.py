@@ -8,10 +8,13 @@ from outbox.consumers import Consumer
 from outbox.errors import PermanentError, Unavailable
 from outbox.events import Command, Event
 from outbox.flows import origin
+from outbox.inbox.changes import Change
+from outbox.inbox.current import current_record
 from outbox.publishing import publish, publish_many
 from outbox.transactions import after_commit
 
 __all__ = [
+    "Change",
     "Command",
     "Consumer",
     "Event",
@@ -20,6 +23,7 @@ __all__ = [
     "after_commit",
     "caused_by",
     "current_cause",
+    "current_record",
     "origin",
     "publish",
     "publish_many",

@@ -18,6 +18,7 @@ from kafka.errors import (
 from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.errors import Unavailable
+from outbox.messages import streams
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +29,12 @@ ENVELOPE_BYTES = 2**15  # For a record's key and headers.
 _TOPIC_LIMIT = "max.message.bytes"
 
 
-def topic(aggregate_type: str) -> str:
-    return options().topic_prefix + aggregate_type
+def topic(stream: str) -> str:
+    return streams.topic_of(stream)
 
 
 def topics_of(consumer: Consumer) -> list[str]:
-    return [topic(aggregate_type) for aggregate_type in consumer._aggregate_types()]
+    return list(consumer._streams())
 
 
 def client_options(**own: Any) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def caused_by(cause: str) -> Iterator[None]:
         yield  # Following it again would step out of the spans that have been opened since.
         return
     step = flows.current.get()
-    if stored and (step is None or step.trigger):
+    if stored and (step is None or step.consumer):
         step = flows.registry.get(stored.step)
     with following(stored), flows.running(step), tracing.about({"event_id": stored.event_id} if stored else {}):
         yield

@@ -54,12 +54,12 @@ def _encode_json(event: BaseMessage) -> bytes:
     return payload
 
 
-def decode(content_type: str, payload: bytes | None, kind: type[E]) -> E:
+def decode(content_type: str, payload: bytes | None, kind: type[E], key: str = "") -> E:
     """Raise PermanentError for what can never be read, and Unavailable while its schema cannot be fetched."""
     try:
         if content_type.startswith(AVRO):
             # Resolves by name: a field that only the writer has is dropped, and one that it lacks gets its default.
-            return cast(E, as_json.convert(_read_avro(payload, kind.__name__), kind))
+            return cast(E, as_json.convert(read_avro(payload, kind.__name__), kind))
         return cast(E, as_json.read(payload or b"", kind))
     except _UNREADABLE as error:
         raise PermanentError(f"Not a valid {kind.__name__}: {error}") from error
@@ -68,7 +68,7 @@ def decode(content_type: str, payload: bytes | None, kind: type[E]) -> E:
 def display(content_type: str, payload: bytes | None) -> str:
     """The payload for a person to read, even if it is garbage or the registry is down."""
     try:
-        text = as_json.write(_read_avro(payload)) if content_type.startswith(AVRO) else payload
+        text = as_json.write(read_avro(payload)) if content_type.startswith(AVRO) else payload
         return msgspec.json.format(text or b"").decode()
     except Unavailable as outage:
         return f"{outage}\n{payload!r}"
@@ -76,7 +76,7 @@ def display(content_type: str, payload: bytes | None) -> str:
         return repr(payload)
 
 
-def _read_avro(payload: bytes | None, name: str | None = None) -> Any:
+def read_avro(payload: bytes | None, name: str | None = None) -> Any:
     if not (options().avro_package or options().schema_registry_url):
         raise ValueError("it is Avro, and OUTBOX['SCHEMA_REGISTRY_URL'] is not set")
     from outbox.avro import reading

@@ -1,17 +1,25 @@
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, overload
 
 from outbox import callables, flows
-from outbox.events import BaseMessage
+from outbox.events import BaseMessage, Codec, wire_name
 from outbox.flows import Step
+from outbox.inbox.formats import Format, Standard, require_readable
+from outbox.messages import streams
 
 M = TypeVar("M", bound=BaseMessage)
+F = TypeVar("F", bound=Callable[[Any], None])
+Kinds = Iterable[type[BaseMessage]]
 
 
 class Handler(NamedTuple):
-    kind: type[BaseMessage]
+    kind: Any
     call: Callable[[Any], object]
     step: Step
+    batch: bool = False
+    # Of another team's topic:
+    format: Format | None = None
+    unique: str | None = None
 
 
 class Consumer:
@@ -48,48 +56,104 @@ class Consumer:
         self.pass_dead_letters = pass_dead_letters
         self.copy_dead_letters = copy_dead_letters
         self._handlers: dict[tuple[str, str], Handler] = {}
+        self._foreign: dict[str, dict[str | None, Handler]] = {}  # By stream, and by CloudEvents type or None.
         registry[name] = self
 
+    @overload
     def on(
-        self, *kinds: type[M], publishes: Iterable[type[BaseMessage]] = (), loops: bool = False
-    ) -> Callable[[Callable[[M], None]], Callable[[M], None]]:
+        self, *kinds: type[M], publishes: Kinds = (), loops: bool = False, batch: Literal[False] = False
+    ) -> Callable[[Callable[[M], None]], Callable[[M], None]]: ...
+
+    @overload
+    def on(
+        self, *kinds: type[M], publishes: Kinds = (), loops: bool = False, batch: Literal[True]
+    ) -> Callable[[Callable[[list[M]], None]], Callable[[list[M]], None]]: ...
+
+    def on(
+        self, *kinds: type[M], publishes: Kinds = (), loops: bool = False, batch: bool = False
+    ) -> Callable[[Any], Any]:
         """Make the decorated function this consumer's handler for these types of message.
 
         It may publish only what `publishes` lists, at once or in work that keeps its cause. `loops` declares that a
-        cycle through it is intended.
+        cycle through it is intended. With `batch` it gets a list, in which each aggregate's messages are in order.
         """
         if not (kinds and all(isinstance(kind, type) and issubclass(kind, BaseMessage) for kind in kinds)):
-            raise TypeError("Name the classes of message that it handles, as in @consumer.on(OrderCreated).")
+            raise TypeError(
+                "Name the classes of message that it handles, as in @consumer.on(OrderCreated). "
+                "For another team's records, use on_topic."
+            )
         publishes = tuple(publishes)
 
-        def register(handler: Callable[[M], None]) -> Callable[[M], None]:
-            name, module = callables.name_of(handler), callables.module_of(handler)
-            if nature := callables.deferral(handler):
-                raise TypeError(f"{name} is {nature}, and a handler has to finish inside its transaction.")
+        def register(handler: F) -> F:
             for kind in kinds:
-                key = kind._meta.aggregate, kind.__name__
-                if key in self._handlers:
+                if wire_name(kind) in self._handlers:
                     raise ValueError(f"Consumer {self.name!r} already has a handler for {kind.__name__}.")
-                step = Step(
-                    name=name,
-                    module=module,
-                    consumer=self.name,
-                    trigger=kind,
-                    publishes=publishes,
-                    loops=loops,
-                )
-                flows.registry[step.id] = step
-                self._handlers[key] = Handler(kind, handler, step)
+                step = self._step(handler, kind._meta.stream, publishes, trigger=kind, loops=loops)
+                self._handlers[wire_name(kind)] = Handler(kind, handler, step, batch)
             return handler
 
         return register
 
+    def on_topic(
+        self,
+        topic: str,
+        kind: Any,
+        *,
+        format: Format = "json",
+        type: str | None = None,
+        unique: str | None = None,
+        batch: bool = False,
+        publishes: Kinds = (),
+    ) -> Callable[[F], F]:
+        """Make the decorated function this consumer's handler for a topic that another team writes.
+
+        It gets each value as a `kind`, which is a plain dataclass, or None for a tombstone. With `format="debezium"` it
+        gets a `Change` of such rows. `type` picks one type of CloudEvent. Two records with the same value in the field
+        `unique` are one message.
+        """
+        stream, publishes = streams.named(topic), tuple(publishes)
+        if not (format in get_args(Standard) or isinstance(format, Codec)):
+            raise ValueError(f"format must be one of {get_args(Standard)} or a codec, not {format!r}.")
+        if type is not None and format != "cloudevents":
+            raise ValueError('Only a CloudEvent has a type. Add format="cloudevents", or leave type out.')
+        require_readable(format, kind, unique)
+
+        def register(handler: F) -> F:
+            others = self._foreign.get(stream, {})
+            if type in others or any(other.format != format for other in others.values()):
+                raise ValueError(f"Consumer {self.name!r} already has a handler for {type or 'all'} of {topic}.")
+            step = self._step(handler, stream, publishes, topic=f"{topic} {type or ''}".strip())
+            self._foreign[stream] = others | {type: Handler(kind, handler, step, batch, format, unique)}
+            return handler
+
+        return register
+
+    def _step(self, handler: Callable[..., Any], stream: str, publishes: Kinds, **trigger: Any) -> Step:
+        name = callables.name_of(handler)
+        if nature := callables.deferral(handler):
+            raise TypeError(f"{name} is {nature}, and a handler has to finish inside its transaction.")
+        others = self._aggregate_types() if "topic" in trigger else self._foreign
+        if others and (topic := streams.topic_of(stream)) in map(streams.topic_of, others):
+            raise ValueError(f"Consumer {self.name!r} cannot read {topic} with both on and on_topic.")
+        module = callables.module_of(handler)
+        step = Step(name=name, module=module, consumer=self.name, publishes=tuple(publishes), **trigger)
+        flows.registry[step.id] = step
+        return step
+
     def _aggregate_types(self) -> list[str]:
         return sorted({aggregate_type for aggregate_type, _ in self._handlers})
 
+    def _streams(self) -> dict[str, str]:
+        """The stream of each topic that it reads."""
+        return {streams.topic_of(stream): stream for stream in (*self._aggregate_types(), *self._foreign)}
+
+    def _knows_by_place(self, topic: str) -> bool:
+        handlers = self._foreign.get(streams.named(topic), {}).values()
+        return any(not handler.unique and handler.format != "cloudevents" for handler in handlers)
+
     def _snapshot_types(self) -> set[str]:
         """The aggregate types of which this consumer handles nothing but snapshots."""
-        ordered = {kind._meta.aggregate for kind, _, _ in self._handlers.values() if not kind._meta.snapshot}
+        ordered = {stream for (stream, _), handler in self._handlers.items() if not handler.kind._meta.snapshot}
         return set(self._aggregate_types()) - ordered
 
 

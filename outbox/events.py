@@ -1,8 +1,22 @@
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import get_annotations
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+
+from outbox.messages import streams
+
+
+@runtime_checkable
+class Codec(Protocol):
+    """A project's own format for a record's value, such as Protobuf."""
+
+    @property
+    def content_type(self) -> str: ...
+
+    def encode(self, event: Any, /) -> bytes: ...
+
+    def decode(self, data: bytes, kind: Any, /) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -11,6 +25,13 @@ class Meta:
     key: str
     owner: str = ""
     snapshot: bool = False
+    topic: str = ""
+    tombstone: bool = False
+    codec: Codec | None = None
+
+    @property
+    def stream(self) -> str:
+        return streams.named(self.topic) if self.topic else self.aggregate
 
 
 class _Place(NamedTuple):
@@ -42,18 +63,17 @@ class BaseMessage:
     """
 
     _meta: ClassVar[Meta]
+    _type: ClassVar[str]
     _place: ClassVar[_Place]
 
-    def __init_subclass__(cls, **declared: Any) -> None:
+    def __init_subclass__(cls, *, type: str | None = None, **declared: Any) -> None:
         super().__init_subclass__()
         if cls.__module__ == __name__:
             return
         if declared or not hasattr(cls, "_meta"):
-            if not (declared.get("aggregate") and declared.get("key")):
-                raise TypeError(f'Declare it as class {cls.__name__}({cls.__mro__[1].__name__}, aggregate="", key="").')
-            if not re.fullmatch(r"[\w.-]{1,200}", declared["aggregate"], re.ASCII):
-                raise TypeError(f"The aggregate of {cls.__name__} names a topic: use letters, digits, '_', '.' or '-'.")
-            cls._meta = Meta(**declared)
+            cls._meta = _declare(cls, declared)
+        if "_type" not in vars(cls):
+            cls._type = cls.__name__ if type is None else type
         # slots=True makes a second class from the first one's attributes, and gives it its full name only later.
         if "_place" not in vars(cls):
             module = sys.modules.get(cls.__module__)
@@ -90,7 +110,18 @@ registry: dict[tuple[str, str], type[BaseMessage]] = {}
 
 def wire_name(kind: type[BaseMessage]) -> tuple[str, str]:
     """All that a consumer knows a message's class by. It outlasts a reload of the module, as the class does not."""
-    return kind._meta.aggregate, kind.__name__
+    return kind._meta.stream, kind._type
+
+
+def _declare(kind: type[BaseMessage], declared: dict[str, Any]) -> Meta:
+    inherited = getattr(kind, "_meta", None)
+    if inherited and not declared.keys() & {"aggregate", "key"}:
+        return replace(inherited, **declared)
+    if not (declared.get("aggregate") and declared.get("key")):
+        raise TypeError(f'Declare it as class {kind.__name__}({kind.__mro__[1].__name__}, aggregate="", key="").')
+    if not re.fullmatch(r"[\w.-]{1,200}", declared["aggregate"], re.ASCII):
+        raise TypeError(f"The aggregate of {kind.__name__} names a topic: use letters, digits, '_', '.' or '-'.")
+    return replace(inherited, **{"owner": "", "snapshot": False} | declared) if inherited else Meta(**declared)
 
 
 def subclasses(kind: type[BaseMessage]) -> list[type[BaseMessage]]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from django.apps import apps
 
 from outbox import callables
-from outbox.events import BaseMessage
+from outbox.events import BaseMessage, wire_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,12 +27,15 @@ class Step:
     publishes: tuple[type[BaseMessage], ...]
     consumer: str | None = None
     trigger: type[BaseMessage] | None = None
+    topic: str | None = None  # In place of a trigger: another team's topic, and any type that is picked from it.
     loops: bool = False
 
     @property
     def id(self) -> str:
         """Stored with unfinished work, so it survives the renaming of a handler."""
-        return f"{self.consumer}:{self.trigger._meta.aggregate}:{self.trigger.__name__}" if self.trigger else self.name
+        if self.topic:
+            return f"{self.consumer}:{self.topic}"
+        return ":".join((str(self.consumer), *wire_name(self.trigger))) if self.trigger else self.name
 
     @property
     def service(self) -> str:

@@ -238,6 +238,7 @@ class ParkedMessage(models.Model):
     key = models.BinaryField(null=True)
     value = models.BinaryField(null=True)
     packed_headers = models.BinaryField()
+    timestamp = models.BigIntegerField(null=True, help_text="The record's own, in milliseconds since 1970.")
 
     state = models.TextField(choices=State)
     out_of_turn = models.BooleanField(default=False, help_text="A retry applies it whatever its number.")

@@ -3,11 +3,12 @@
 import time
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
+from outbox import consumers
 from outbox.conf import options
-from outbox.models import Heartbeat, OutboxEvent, ProcessedEvent, SkipCount
+from outbox.models import Heartbeat, OutboxEvent, ParkedMessage, ProcessedEvent, Progress, SkipCount
 
 BATCH_SIZE = 2000
 BUDGET = 15.0  # Seconds for one table. The next run carries on.
@@ -23,11 +24,24 @@ def clean_up(using: str) -> dict[str, int]:
         "processed ids": delete_in_batches(
             processed.filter(handled_at__lt=now - chosen.keep_processed).order_by("handled_at")
         ),
+        "locks of keys": delete_in_batches(_idle_locks(using)),
         "heartbeats": delete_in_batches(Heartbeat.objects.using(using).filter(at__lt=now - chosen.keep_sent)),
         "counts of skipped messages": delete_in_batches(
             SkipCount.objects.using(using).filter(last_at__lt=now - chosen.keep_processed)
         ),
     }
+
+
+def _idle_locks(using: str) -> QuerySet[Progress]:
+    """What is left of the keys of other teams' topics that have had a parked record."""
+    readers = [consumer for consumer in consumers.registry.values() if consumer._foreign]
+    theirs = Progress.objects.using(using).filter(
+        consumer__in=[consumer.name for consumer in readers],
+        aggregate_type__in=[stream for consumer in readers for stream in consumer._foreign],
+        sequence=0,
+    )
+    same_key = {name: OuterRef(name) for name in ("aggregate_id", "consumer", "aggregate_type")}
+    return theirs.filter(~Exists(ParkedMessage.objects.filter(**same_key)))
 
 
 def delete_in_batches(rows: QuerySet[Any]) -> int:

@@ -1,7 +1,9 @@
 """Helpers for testing code that publishes and consumes. They need PostgreSQL and no broker."""
 
+import itertools
+import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -10,14 +12,18 @@ from django.db import transaction
 from outbox import broker, codecs, events
 from outbox.consumers import Consumer
 from outbox.events import BaseMessage, require_current, wire_name
+from outbox.inbox import envelopes
 from outbox.inbox.delivery import Delivery
-from outbox.inbox.messages import Aggregate, Headers, Message, Record
+from outbox.inbox.messages import Aggregate
+from outbox.inbox.records import Headers, Record
 from outbox.messages import keys
 from outbox.models import OutboxEvent, Progress
 
-__all__ = ["assert_published", "deliver", "published"]
+__all__ = ["assert_published", "deliver", "deliver_record", "published"]
 
 E = TypeVar("E", bound=BaseMessage)
+
+_offsets = itertools.count()
 
 
 def published(of: type[E] = BaseMessage, *, using: str = "default") -> list[E]:  # type: ignore[assignment]
@@ -54,14 +60,33 @@ def deliver(consumer: Consumer, *events: BaseMessage, order: Sequence[int] | Non
         numbers[aggregate] = (numbers.get(aggregate) or _last_applied(consumer, aggregate)) + 1
         records.append(_record(event, aggregate[1], numbers[aggregate], consumer.using))
     for index in list(range(len(records)) if order is None else order) * times:
-        message = Message.read(records[index])
-        with transaction.atomic(using=consumer.using):
-            delivery = Delivery(consumer, [message.aggregate], guarded=True)
-            delivery.receive([message])
-            delivery.offer_waiting()
-            for _, error in delivery.failures:
-                raise error
-            delivery.save()
+        _receive(consumer, records[index])
+
+
+def deliver_record(
+    consumer: Consumer,
+    topic: str,
+    value: bytes | None,
+    *,
+    key: bytes | None = None,
+    headers: Mapping[str, bytes | None] | None = None,
+) -> None:
+    """Put a record of another team's topic through the consumer's real inbox. A handler's error is raised."""
+    if topic not in consumer._streams():
+        raise ValueError(f"{consumer.name} does not read {topic}, only {', '.join(consumer._streams())}.")
+    now = time.time_ns() // 10**6
+    _receive(consumer, Record(topic, 0, next(_offsets), key, value, list((headers or {}).items()), now))
+
+
+def _receive(consumer: Consumer, record: Record) -> None:
+    [message] = envelopes.read(consumer, [record])
+    with transaction.atomic(using=consumer.using):
+        delivery = Delivery(consumer, [message.aggregate], guarded=True)
+        delivery.receive([message])
+        delivery.offer_waiting()
+        for _, error in delivery.failures:
+            raise error
+        delivery.save()
 
 
 def _last_applied(consumer: Consumer, aggregate: Aggregate) -> int:

@@ -14,7 +14,8 @@ from outbox.conf import databases, options
 from outbox.debezium import slots
 from outbox.errors import Unavailable
 from outbox.inbox.client import Client
-from outbox.inbox.messages import Message, Record
+from outbox.inbox.messages import Message
+from outbox.inbox.records import Record
 
 Offsets = dict[TopicPartition, int]
 

@@ -58,7 +58,9 @@ def _palette(steps: Sequence[Step]) -> dict[str, str]:
 def draw(steps: Sequence[Step]) -> SafeString:
     colours, found = _palette(steps), messages(steps)
     ids = {message.kind: message.id for message in found}
-    nodes = {step.id: Node("origin", step.name, colours[step.service]) for step in steps if not step.trigger}
+    nodes = {
+        step.id: Node("origin", step.topic or step.name, colours[step.service]) for step in steps if not step.trigger
+    }
     nodes |= {message.id: _node(message, colours) for message in found}
     edges: dict[Edge, list[Step]] = {}
     for step in steps:

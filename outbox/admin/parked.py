@@ -8,12 +8,13 @@ from django.urls import URLPattern, path
 from django.utils.html import format_html
 from django.utils.text import Truncator
 
-from outbox import codecs, repair
+from outbox import consumers, repair
 from outbox.admin import dead_letters
 from outbox.admin.actions import bounded, confirmation, record
 from outbox.admin.base import PerDatabaseAdmin, block, table
 from outbox.admin.filters import ColumnFilter, ConsumerFilter, DatabaseFilter, chosen_database
-from outbox.inbox.messages import Message, Record
+from outbox.inbox import envelopes
+from outbox.inbox.records import Record
 from outbox.models import ParkedMessage, ParkedMessages
 
 State = ParkedMessage.State
@@ -82,8 +83,7 @@ class ParkedMessageAdmin(PerDatabaseAdmin):
 
     @admin.display
     def payload(self, row: ParkedMessage) -> str:
-        message = Message.unpark(row)
-        return block(codecs.display(message.content_type, message.record.value))
+        return block(envelopes.display(consumers.registry.get(row.consumer), row))
 
     @admin.display(description="Traceback")
     def full_traceback(self, row: ParkedMessage) -> str:

@@ -15,10 +15,10 @@ from django.utils import timezone
 
 from outbox.consumers import Consumer
 from outbox.errors import Unavailable, is_conflict, is_disconnection, is_outage, is_timeout
-from outbox.inbox import blame, offsets
+from outbox.inbox import blame, envelopes, offsets
 from outbox.inbox.delivery import Delivery
-from outbox.inbox.messages import Message, Record
 from outbox.inbox.offsets import Positions
+from outbox.inbox.records import Record
 from outbox.inbox.watchdog import Watchdog
 from outbox.models import ParkedMessage
 from outbox.transactions import shield_callbacks, watched_transaction
@@ -47,7 +47,7 @@ def consume(consumer: Consumer, records: list[Record], positions: Positions) -> 
     """
 
     def commit(taken: Sequence[Record], watchdog: Watchdog, *, alone: bool) -> None:
-        messages = [Message.read(record) for record in taken]
+        messages = envelopes.read(consumer, list(taken))
         ends = {(record.topic, record.partition): record.offset + 1 for record in taken}
         with watched_transaction(consumer.using):
             delivery = Delivery(consumer, (message.aggregate for message in messages), watchdog, guarded=alone)
@@ -69,7 +69,7 @@ def retry_due(consumer: Consumer) -> int:
             # Read again under the locks: another process may have made these attempts while this one waited.
             parked = ParkedMessage.objects.using(consumer.using).filter(pk__in=[pk for pk, _, _ in taken])
             rows = parked.filter(state=ParkedMessage.State.SCHEDULED, retry_at__lte=timezone.now())
-            delivery.offer(map(Message.unpark, rows.order_by("sequence", "pk")))
+            delivery.offer_parked(rows.order_by("sequence", "pk"))
             if not alone:
                 delivery.offer_waiting(RETRY_BATCH_SIZE)
             delivery.save()

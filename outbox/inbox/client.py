@@ -43,6 +43,10 @@ class Client(KafkaConsumer):  # type: ignore[misc]
             self._coordinator.request_rejoin()
         return not self._coordinator.need_rejoin() or bool(self._coordinator.ensure_active_group(REQUEST_MS))
 
+    def missing_topics(self) -> set[str]:
+        """Those of its subscription that its last metadata lacked. partitions_for_topic() would ask anew each time."""
+        return {topic for topic in self.subscription() or () if not self._cluster.partitions_for_topic(topic)}
+
     def logs(self, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
         partitions = list(partitions)
         starts = self.beginning_offsets(partitions, timeout_ms=REQUEST_MS)

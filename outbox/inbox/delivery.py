@@ -1,6 +1,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from itertools import chain, islice
@@ -12,10 +13,9 @@ from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.errors import PermanentError, Unavailable, is_conflict, is_disconnection
 from outbox.heartbeats import Skip
-from outbox.inbox import blame, dead_letters, failures, handling, rules, skips
-from outbox.inbox.duplicates import Duplicates
-from outbox.inbox.ledger import Ledger
-from outbox.inbox.messages import Aggregate, Message
+from outbox.inbox import batching, blame, dead_letters, duplicates, envelopes, failures, handling, rules, skips
+from outbox.inbox.ledger import Ledger, Line
+from outbox.inbox.messages import Aggregate, Identity, Message
 from outbox.inbox.rules import Turn
 from outbox.inbox.skips import Reason
 from outbox.inbox.watchdog import Convicted, Watchdog
@@ -64,6 +64,7 @@ class Delivery:
         self._watchdog = watchdog or Watchdog(consumer.using)
         self._evidence = blame.evidence_of(consumer)
         self._guarded = guarded
+        self._unparked: set[str] = set()
         self._gaps: set[Aggregate] = set()
         self._skips: Counter[Skip] = Counter()
         self._lock_timeout: float | None = None
@@ -71,18 +72,64 @@ class Delivery:
 
     def receive(self, messages: list[Message]) -> None:
         """Take messages from Kafka, and drop those that have been here before."""
-        duplicates, new = Duplicates(self._consumer.name, self._consumer.using, messages), []
+        seen, new = duplicates.Duplicates(self._consumer.name, self._consumer.using, messages), []
         for message in messages:
-            earlier = duplicates.check_in(message)
+            earlier = seen.check_in(message)
             if earlier and earlier.ignored and self._is_awaited(message):
-                duplicates.forget(message)
+                seen.forget(message)
             elif earlier:
                 self._skips[skips.of(message, Reason.DUPLICATE)] += 1
                 continue
             new.append(message)
-        self.offer(new)
+        for run in batching.runs(new):
+            self._offer_each(run if self._guarded else self._offer_together(run))
 
-    def offer(self, messages: Iterable[Message]) -> None:
+    def offer_parked(self, rows: Iterable[ParkedMessage]) -> None:
+        self._offer_each(filter(None, map(self._unpark, rows)))
+
+    def _unpark(self, row: ParkedMessage) -> Message | None:
+        message = envelopes.unpark(self._consumer, row)
+        if message.identity != Identity.QUALIFIED:
+            return message
+        if message.id in self._unparked or duplicates.has_a_twin(message, row):
+            message.id, message.identity = row.event_id, Identity.PLACE
+            self._skip(message, Reason.DUPLICATE, advance=False)
+            return None
+        self._unparked.add(message.id)
+        self.ledger.lines[message.aggregate].blockers.pop(row.event_id, None)
+        row.event_id, row.event_type = message.id, message.type
+        return message
+
+    def _offer_together(self, run: list[Message]) -> list[Message]:
+        """Give a batch handler all whose turn it is, and return the rest. If it fails, each will be tried alone."""
+        if not ((handler := run[0].handler) and handler.batch):
+            return run
+        lines = {message.aggregate: replace(self.ledger.lines[message.aggregate]) for message in run}
+        ready, rest = [], []
+        for message in run:
+            line = lines.get(message.aggregate)
+            if line and not rules.is_suspect(message) and self._turn(message, line) == Turn.NOW:
+                line.blockers = dict(line.blockers)
+                line.move_past(message)
+                ready.append(message)
+            else:
+                lines.pop(message.aggregate, None)  # What follows it must not overtake it.
+                rest.append(message)
+        if len(ready) < 2:
+            return run
+        self._limit_lock_waits()
+        try:
+            with transaction.atomic(using=self._consumer.using), self._watchdog.watching(ready[0], alone=False):
+                handling.call(self._consumer, handler, ready)
+        except Exception as error:
+            if _ends_the_transaction(error):
+                raise
+            return run
+        for message in ready:
+            self._record_applied(message)
+        return rest
+
+    def _offer_each(self, messages: Iterable[Message]) -> None:
         """Apply, drop or park each message in turn."""
         to_apply = filter(self._admit, messages)  # Lazily, since one message's fate decides the next one's.
         while first := next(to_apply, None):
@@ -103,7 +150,7 @@ class Delivery:
         """Offer the messages that waited behind those which have just been dealt with."""
         for aggregate, line in self.ledger.lines.items():
             if line.moved and not line.blockers:
-                self.offer(map(Message.unpark, self.ledger.waiting(aggregate)[:limit]))
+                self.offer_parked(self.ledger.waiting(aggregate)[:limit])
 
     def save(self) -> None:
         self.ledger.save()
@@ -132,15 +179,13 @@ class Delivery:
         """Return whether the message's handler is to run now. If not, it has been dropped or parked."""
         line = self.ledger.lines[message.aggregate]
         line.blockers.pop(message.id, None)
-        if message.problem:
+        # Another team's record waits its turn even so, since a later release may be able to read it.
+        if message.problem and not (message.identity == Identity.PLACE and line.blockers):
             self._fail(message, rules.UnreadableMessage(message.problem))
             return False
-        line.claim(message)
-        if not line.counts(message):
-            message.sequence = None
         newest_wins = self._is_snapshot(message)
-        match rules.turn(message, line, newest_wins=newest_wins, from_first=self._consumer.start == "first"):
-            case Turn.NOW if (message.aggregate[0], message.type) in self._consumer._handlers:
+        match self._turn(message, line):
+            case Turn.NOW if message.handler:
                 return True
             case Turn.NOW:
                 # Among snapshots, a number that skips ahead would make a late one that the consumer wants look old.
@@ -157,6 +202,13 @@ class Delivery:
                 self._fail(message, DatedInTheFuture(_IMPLAUSIBLE.format(message)))
         return False
 
+    def _turn(self, message: Message, line: Line) -> Turn:
+        line.claim(message)
+        if not line.counts(message):
+            message.sequence = None
+        from_first = self._consumer.start == "first"
+        return rules.turn(message, line, newest_wins=self._is_snapshot(message), from_first=from_first)
+
     def _limit_lock_waits(self) -> None:
         if (seconds := self._evidence.lock_timeout()) != self._lock_timeout:
             self._lock_timeout = seconds
@@ -171,16 +223,15 @@ class Delivery:
                 connections[self._consumer.using].check_constraints()
         except Convicted as verdict:
             raise _HandlerFailed(message, verdict.error) from None
-        except (Unavailable, handling.ConnectionClosed):
-            raise
         except Exception as error:
-            if is_disconnection(error) or is_conflict(error):
-                raise  # Only another transaction can tell whether the message is to blame.
+            if _ends_the_transaction(error):
+                raise
             raise _HandlerFailed(message, error) from error
 
     def _call_handler(self, message: Message) -> None:
+        assert message.handler
         with self._watchdog.watching(message):
-            handling.call(self._consumer, message)
+            handling.call(self._consumer, message.handler, [message])
 
     def _record_applied(self, message: Message) -> None:
         self._evidence.succeeded(message)
@@ -221,3 +272,8 @@ class Delivery:
             line.blockers[message.id] = message.sequence or 0
         self.ledger.park(row)
         self.failures.append((message, error))
+
+
+def _ends_the_transaction(error: Exception) -> bool:
+    """After a lost connection or a lost race, only another transaction can tell whether a message is to blame."""
+    return isinstance(error, Unavailable | handling.ConnectionClosed) or is_disconnection(error) or is_conflict(error)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import msgspec
 from django.db import connections
 
-from outbox.inbox.messages import Headers, Message, source_of
-from outbox.models import ProcessedEvent
+from outbox.inbox.messages import Identity, Message, source_of
+from outbox.inbox.records import Headers
+from outbox.models import ParkedMessage, ProcessedEvent
 
 _SEEN = """
     SELECT event_id, source, outcome, NULL, NULL FROM outbox_processedevent
@@ -43,7 +44,8 @@ class Duplicates:
     def check_in(self, message: Message) -> Seen | None:
         """Give the message the id under which it is stored, and return what is known of an earlier copy."""
         first = self._seen.get(message.id)
-        if _qualified(message) in self._seen or (first and first.source not in (None, message.source)):
+        taken = _qualified(message) in self._seen or (first and first.source not in (None, message.source))
+        if taken and message.identity == Identity.ID:
             message.id = _qualified(message)
         earlier = self._seen.get(message.id)
         self._seen[message.id] = Seen(earlier.source if earlier else message.source)
@@ -51,6 +53,15 @@ class Duplicates:
 
     def forget(self, message: Message) -> None:
         ProcessedEvent.objects.using(self._using).filter(pk=(message.id, self._consumer)).delete()
+
+
+def has_a_twin(message: Message, row: ParkedMessage) -> bool:
+    """Whether another copy of a parked record has come, under another key or while its own id could not be read."""
+    same = {"consumer": row.consumer, "event_id": message.id}
+    return (
+        ProcessedEvent.objects.using(row._state.db).filter(**same).exists()
+        or ParkedMessage.objects.using(row._state.db).filter(**same).exclude(pk=row.pk).exists()
+    )
 
 
 def _qualified(message: Message) -> str:

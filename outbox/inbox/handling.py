@@ -9,9 +9,10 @@ from django.db import connections, transaction
 from opentelemetry.trace import SpanKind
 from psycopg.pq import TransactionStatus
 
-from outbox import callables, causes, codecs, flows, tracing
-from outbox.consumers import Consumer
+from outbox import callables, causes, flows, tracing
+from outbox.consumers import Consumer, Handler
 from outbox.errors import PermanentError
+from outbox.inbox import current, envelopes
 from outbox.inbox.messages import Message
 
 _ENDS_TRANSACTION = re.compile(r"(?:^|;)\s*(?:commit|rollback)(?:\s+work|\s+transaction)?\s*(?:;|$)", re.IGNORECASE)
@@ -29,18 +30,21 @@ class ConnectionClosed(Exception):
     """The transaction has gone with the connection, and with it the work of the whole batch."""
 
 
-def call(consumer: Consumer, message: Message) -> None:
-    kind, handler, step = consumer._handlers[message.aggregate[0], message.type]
+def call(consumer: Consumer, handler: Handler, messages: list[Message]) -> None:
+    """Only a batch handler is given several. What it publishes joins the longest chain, so that a loop still ends."""
+    last = max(reversed(messages), key=lambda message: message.cause.hops if message.cause else 0)
     database = connections[consumer.using]
     try:
         with (
-            causes.following(message.cause),
-            flows.running(step),
-            tracing.about(ids(consumer, message)),
-            tracing.span(f"handle {message.type}", SpanKind.CONSUMER),
+            causes.following(last.cause),
+            flows.running(handler.step),
+            current.handling(None if handler.batch else last.record),
+            tracing.about(ids(consumer, last)),
+            tracing.span(f"handle {last.type}", SpanKind.CONSUMER),
             database.execute_wrapper(_keep_the_transaction),
         ):
-            _run(handler, codecs.decode(message.content_type, message.record.value, kind), step.name)
+            decoded = [envelopes.decode(handler, message) for message in messages]
+            _run(handler.call, decoded if handler.batch else decoded[0], handler.step.name)
     except (SystemExit, CancelledError) as error:
         raise HandlerExited(f"The handler raised {error!r}.") from error
     finally:

@@ -9,7 +9,7 @@ from django.db import connections
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from outbox.inbox.messages import Aggregate, Message
+from outbox.inbox.messages import Aggregate, Identity, Message
 from outbox.models import ParkedMessage, ProcessedEvent
 
 CLOCK_SKEW = timedelta(minutes=5)  # Between a producer's database and a consumer.
@@ -20,7 +20,7 @@ _LOCK = """
     INSERT INTO outbox_progress (consumer, aggregate_type, aggregate_id)
     SELECT %s, * FROM unnest(%s::text[], %s::text[])
     ON CONFLICT (consumer, aggregate_type, aggregate_id) DO UPDATE SET sequence = outbox_progress.sequence
-    RETURNING aggregate_type, aggregate_id, sequence, newest_time AT TIME ZONE 'UTC', source
+    RETURNING aggregate_type, aggregate_id, sequence, newest_time AT TIME ZONE 'UTC', source, xmax = 0
 """
 
 _BLOCKERS = """
@@ -55,7 +55,23 @@ _ADVANCE = f"""
     ))
 """
 
-_CHANGING = ["state", "out_of_turn", "passed", "attempts", "retry_at", "error_kind", "error", "traceback"]
+_FORGET = """
+    DELETE FROM outbox_progress USING unnest(%s::text[], %s::text[]) AS line (type, id)
+    WHERE (consumer, aggregate_type, aggregate_id) = (%s, line.type, line.id)
+"""
+
+_CHANGING = [
+    "event_id",
+    "event_type",
+    "state",
+    "out_of_turn",
+    "passed",
+    "attempts",
+    "retry_at",
+    "error_kind",
+    "error",
+    "traceback",
+]
 
 
 def in_the_future(time: datetime | None, tolerance: timedelta = CLOCK_SKEW) -> bool:
@@ -69,6 +85,7 @@ class Line:
     sequence: int
     newest_time: datetime | None
     source: int | None  # Whose numbers these are.
+    only_a_lock: bool  # Its row was made by this transaction, and no parked message needs it.
     blockers: dict[str, int] = field(default_factory=dict)  # The parked messages that others wait for: id, number.
     moved: bool = False
 
@@ -134,8 +151,8 @@ class Ledger:
             sql.execute(_LOCK, [consumer, types, ids])
             # The zone is put back here, since a project without USE_TZ would be given local times.
             self.lines = {
-                (kind, key): Line(sequence, time and time.replace(tzinfo=UTC), source)
-                for kind, key, sequence, time, source in sql.fetchall()
+                (kind, key): Line(sequence, time and time.replace(tzinfo=UTC), source, is_new)
+                for kind, key, sequence, time, source, is_new in sql.fetchall()
             }
             sql.execute(_BLOCKERS, [ids, consumer])
             for kind, key, event_id, number in sql.fetchall():
@@ -152,13 +169,16 @@ class Ledger:
         if advance:
             line.move_past(message)
         failures = message.row.attempts if message.row else 0
-        self._processed.append((message.id, message.source, outcome.value, failures, timezone.now()))
+        if message.identity != Identity.PLACE:
+            self._processed.append((message.id, message.source, outcome.value, failures, timezone.now()))
         if message.row:
+            line.only_a_lock = False
             line.blockers.pop(message.id, None)
             line.moved = True
             self._finished_rows.append(message.row.pk)
 
     def park(self, row: ParkedMessage) -> None:
+        self.lines[row.aggregate_type, row.aggregate_id].only_a_lock = False
         if row.pk:
             row.save(using=self._using, update_fields=_CHANGING)
         else:
@@ -172,7 +192,10 @@ class Ledger:
         with connections[using].cursor() as sql:
             if self._processed:
                 sql.execute(_RECORD, [name, *map(list, zip(*self._processed, strict=True))])
-            if moved := {aggregate: line for aggregate, line in self.lines.items() if line.moved}:
+            # Or a topic whose keys never repeat would leave a row for each record.
+            if empty := {aggregate for aggregate, line in self.lines.items() if line.only_a_lock and not line.sequence}:
+                sql.execute(_FORGET, [*map(list, zip(*empty, strict=True)), name])
+            if moved := {key: line for key, line in self.lines.items() if line.moved and key not in empty}:
                 parameters: dict[str, Any] = {
                     "consumer": name,
                     "now": timezone.now(),

@@ -1,51 +1,36 @@
-"""A Kafka record, and what its headers say."""
+"""A message in the inbox, and our own envelope, which is in the record's headers."""
 
 import hashlib
-import zlib
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Annotated, NamedTuple, Self
+from enum import Enum, auto
+from typing import Annotated, Self
 
 import msgspec
 
 from outbox.causes import Cause
 from outbox.codecs import JSON
 from outbox.conf import options
+from outbox.consumers import Handler
 from outbox.errors import storable
 from outbox.inbox.fetching import EscapedName
+from outbox.inbox.records import ADDED, Headers, Record
 from outbox.models import ParkedMessage
 from outbox.publishing import MAX_ID_LENGTH, source_uri
 
-Headers = list[tuple[str, bytes | None]]
 Aggregate = tuple[str, str]  # Its type and its id.
-Place = tuple[str, int, int]  # A topic, a partition and an offset.
 
 # What an indexed text column can hold.
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
 Number = Annotated[str, msgspec.Meta(pattern=r"^0*[1-9][0-9]{0,17}$", max_length=40)]
 
-_ADDED = ("outbox.added", None)  # In a parked message, stands before a header that the record did not have.
 
+class Identity(Enum):
+    """What a message is known by."""
 
-class Record(NamedTuple):
-    topic: str
-    partition: int
-    offset: int
-    key: bytes | None
-    value: bytes | None
-    headers: Headers
-
-    @property
-    def place(self) -> Place:
-        return self.topic, self.partition, self.offset
-
-    @classmethod
-    def of(cls, row: ParkedMessage) -> Self:
-        key, value = (None if raw is None else bytes(raw) for raw in (row.key, row.value))
-        headers = msgspec.msgpack.decode(row.packed_headers, type=Headers)
-        if headers[-2:-1] == [_ADDED]:
-            del headers[-2:]
-        return cls(row.topic, row.partition, row.offset, key, value, headers)
+    ID = auto()  # With its source, which is stored beside it.
+    QUALIFIED = auto()  # An id that has its source in it.
+    PLACE = auto()  # Its offset. That commits with its effect, so nothing else has to be remembered.
 
 
 class _Envelope(msgspec.Struct):
@@ -72,6 +57,7 @@ class Message:
     aggregate: Aggregate
     id: str
     source: int  # A digest of its `ce_source`, or else of its topic.
+    identity: Identity = Identity.ID
     names_source: bool = False
     type: str = ""
     sequence: int | None = None
@@ -80,12 +66,13 @@ class Message:
     cause: Cause | None = None
     problem: str = ""  # Why it cannot be read.
     flaw: str = ""  # What is malformed in a record that can be read all the same.
+    handler: Handler | None = field(default=None, repr=False)
     row: ParkedMessage | None = field(default=None, repr=False)  # Set once it has been parked.
 
     @classmethod
-    def read(cls, record: Record) -> Self:
+    def read(cls, record: Record, stream: str | None = None) -> Self:
         """Never fails: a record that makes no sense still has to be stored."""
-        aggregate_type = record.topic.removeprefix(options().topic_prefix)
+        aggregate_type = stream or record.topic.removeprefix(options().topic_prefix)
         source = source_of(record.topic, record.headers)
         escaped = [name for name, _ in record.headers if type(name) is EscapedName]
         flaw = f"The name of its header {escaped[0]} is not UTF-8." if escaped else ""
@@ -95,10 +82,8 @@ class Message:
             envelope = _envelope(record)
             time = envelope.ce_time and envelope.ce_time.astimezone(UTC)  # PostgreSQL refuses some offsets.
         except (ValueError, OverflowError, msgspec.ValidationError) as error:
-            checksum = zlib.crc32(msgspec.msgpack.encode(record))  # A recreated topic uses its offsets again.
-            made_up_id = f"{record.topic}:{record.partition}:{record.offset}:{checksum:x}"
             problem = f"Unreadable key or headers: {error} {flaw}".strip()
-            return cls(record, (aggregate_type, ""), made_up_id, source, problem=problem)
+            return cls(record, (aggregate_type, ""), record.place_id(), source, problem=problem)
         event_id, trail = envelope.ce_id, storable(envelope.ce_trail or envelope.ce_type)
         return cls(
             record,
@@ -119,7 +104,7 @@ class Message:
     @classmethod
     def unpark(cls, row: ParkedMessage) -> Self:
         message = cls.read(Record.of(row))
-        message.row, message.id = row, row.event_id
+        message.row, message.id, message.sequence = row, row.event_id, row.sequence
         message.aggregate = row.aggregate_type, row.aggregate_id
         return message
 
@@ -131,7 +116,7 @@ class Message:
     def parked(self, consumer: str) -> ParkedMessage:
         """This message's row, which is new and unsaved the first time."""
         # The first release takes a parked message's id from its last `ce_id`, and may run beside this one.
-        added = [_ADDED, ("ce_id", self.id.encode())] if self.id.endswith(f"@{self.source:x}") else []
+        added = [ADDED, ("ce_id", self.id.encode())] if self.id.endswith(f"@{self.source:x}") else []
         self.row = self.row or ParkedMessage(
             consumer=consumer,
             event_id=self.id,
@@ -144,14 +129,18 @@ class Message:
             offset=self.record.offset,
             key=self.record.key,
             value=self.record.value,
+            timestamp=self.record.timestamp,
             packed_headers=msgspec.msgpack.encode([*self.record.headers, *added]),
         )
         return self.row
 
 
 def source_of(topic: str, headers: Headers) -> int:
-    """Eight bytes stand for the source, since they are stored with every processed id."""
-    source = dict(headers).get("ce_source") or topic.encode()
+    return digest(dict(headers).get("ce_source") or topic.encode())
+
+
+def digest(source: bytes) -> int:
+    """Eight bytes stand for a source, since they are stored with every processed id."""
     return int.from_bytes(hashlib.blake2b(source, digest_size=8).digest()) >> 1
 
 

@@ -1,7 +1,6 @@
 """Offsets live in the consumer's database, where they commit together with the handlers' writes."""
 
 import logging
-from collections.abc import Iterable
 
 from django.db import connections
 from django.db.models import QuerySet
@@ -41,13 +40,12 @@ def load(consumer: Consumer) -> dict[Partition, Offset]:
     return {(row.topic, row.partition): row for row in rows}
 
 
-def start(consumer: Consumer, logs: dict[Partition, Log], known: Iterable[Partition]) -> None:
+def start(consumer: Consumer, logs: dict[Partition, Log], known: set[str]) -> None:
     """Store a first offset for each of these partitions that has none."""
-    known_topics = {topic for topic, _ in known}
     rows = []
     for (topic, partition), log in sorted(logs.items()):
         # A partition that is added later is read whole, even by a consumer that began at the latest.
-        at_end = consumer.start == "latest" and topic not in known_topics
+        at_end = consumer.start == "latest" and topic not in known
         first = log.end if at_end else log.start
         rows.append(
             Offset(consumer=consumer.name, topic=topic, partition=partition, topic_id=log.topic_id, next_offset=first)
@@ -70,12 +68,15 @@ def reconcile(consumer: Consumer, stored: Offset, log: Log) -> int:
     replaced = replacement(stored, log)
     if not replaced and stored.next_offset >= log.start:
         return stored.next_offset
+    # What is left of a truncated log has been applied, and nothing would tell a record without an id from a new one.
+    at_end = replaced == MissedRange.Cause.TRUNCATED and consumer._knows_by_place(stored.topic)
+    position = log.end if at_end else log.start
     with watched_transaction(consumer.using):
-        if not _unchanged(consumer, stored).update(next_offset=log.start, topic_id=log.topic_id):
+        if not _unchanged(consumer, stored).update(next_offset=position, topic_id=log.topic_id):
             raise Fenced
         # Nobody can tell any more how far a replaced log went, so even a consumer that had caught up reports it.
         _report(consumer, stored, replaced or MissedRange.Cause.DELETED, None if replaced else log.start - 1)
-    return log.start
+    return position
 
 
 def retire(consumer: Consumer, stored: Offset) -> None:

@@ -1,3 +1,4 @@
+import logging
 import time
 from contextlib import suppress
 from typing import Any
@@ -12,9 +13,13 @@ from outbox.consumers import Consumer
 from outbox.heartbeats import pulse
 from outbox.inbox import batches, blame, offsets
 from outbox.inbox.client import Client, Log, Partition
-from outbox.inbox.messages import Record
 from outbox.inbox.offsets import Positions
+from outbox.inbox.records import Record
+from outbox.messages import streams
 from outbox.models import Offset
+from outbox.workers import REMINDER_INTERVAL
+
+logger = logging.getLogger(__name__)
 
 POLL_MS = 500
 LOG_CHECK_INTERVAL = 5.0
@@ -33,7 +38,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._mirrored: Positions = {}
         self._ends: Positions = {}  # Of the assigned partitions, at the last check of the logs.
         self._batch: list[Record] = []  # Kept through an outage, so that every pass fails until it is over.
-        self._next_log_check = self._next_mirror = self._next_retry = 0.0
+        self._next_log_check = self._next_mirror = self._next_retry = self._next_reminder = 0.0
+        self._awaited: set[str] = set()  # Topics that were missing, all of whose records are therefore new.
         self._pulse = pulse(consumer.name, consumer.using)
 
     def run_once(self) -> None:
@@ -43,7 +49,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             if self._batch or self._fetch(timeout_ms=0 if busy else POLL_MS):
                 finished = self._handle_batch()
                 self._mirror()
-                if (finished or self._is_caught_up()) and not blame.evidence_of(self._consumer).is_stalled():
+                is_stalled = blame.evidence_of(self._consumer).is_stalled()
+                if self._has_every_topic() and (finished or self._is_caught_up()) and not is_stalled:
                     self._pulse.beat()
         except offsets.Fenced:
             self._batch = []
@@ -76,6 +83,17 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             self._pulse.count(events=len(records) - len(self._batch))
         return len(records) - len(self._batch)
 
+    def _has_every_topic(self) -> bool:
+        """A consumer that lacks one reads the others, and is not healthy."""
+        if missing := self._kafka.missing_topics() if self._kafka else None:
+            self._awaited |= missing
+            if time.monotonic() >= self._next_reminder:
+                self._next_reminder = time.monotonic() + REMINDER_INTERVAL
+                text = "%s waits for a topic that does not exist, or that it may not see: %s"
+                logger.warning(text, self._consumer.name, ", ".join(sorted(missing)))
+                self._pulse.save_skips()
+        return not missing
+
     def _is_caught_up(self) -> bool:
         """A poll that returns nothing does not prove it: the client also returns nothing when it cannot fetch."""
         return all(self._positions.get(partition, -1) >= end for partition, end in self._ends.items())
@@ -103,11 +121,14 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._mirrored, self._ends = {}, {}
 
     def _connect(self) -> Client:
-        topics = broker.topics_of(self._consumer)
-        broker.create_topics(topics)
+        topics = self._consumer._streams()
+        # A topic with a name of its own belongs to whoever writes it.
+        if ours := [topic for topic, stream in topics.items() if not streams.is_named(stream)]:
+            broker.create_topics(ours)
         kafka = Client(
             **broker.client_options(
                 group_id=options().group_prefix + self._consumer.name,
+                allow_auto_create_topics=False,
                 enable_auto_commit=False,
                 auto_offset_reset="earliest",
                 isolation_level="read_committed",
@@ -117,7 +138,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 metrics_enabled=False,
             )
         )
-        kafka.subscribe(topics, listener=self)
+        kafka.subscribe(list(topics), listener=self)
         return kafka
 
     def _retry_due(self) -> bool:
@@ -147,9 +168,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                     self._positions[partition] = reached
             self._next_log_check = time.monotonic() + LOG_CHECK_INTERVAL
         return [
-            Record(record.topic, record.partition, record.offset, record.key, record.value, record.headers)
+            Record(it.topic, it.partition, it.offset, it.key, it.value, it.headers, it.timestamp)
             for batch in polled.values()
-            for record in batch
+            for it in batch
         ]
 
     def _stored_positions(self, kafka: Client, assigned: set[TopicPartition]) -> Positions:
@@ -160,7 +181,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         if new := assigned - stored.keys():
             # For the whole topic at once, so that "latest" means one moment for all its partitions.
             every = {TopicPartition(topic, n) for topic, _ in new for n in kafka.partitions_for_topic(topic) or ()}
-            offsets.start(self._consumer, kafka.logs(every | new), known=stored)
+            offsets.start(self._consumer, kafka.logs(every | new), known={topic for topic, _ in stored} | self._awaited)
             stored = offsets.load(self._consumer)
         logs = kafka.logs(assigned)
         self._ends = {partition: log.end for partition, log in logs.items()}

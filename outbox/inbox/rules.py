@@ -47,6 +47,14 @@ def turn(message: Message, line: Line, *, newest_wins: bool, from_first: bool) -
     return Turn.IMPLAUSIBLE if skips and in_the_future(message.time) else Turn.NOW
 
 
+def is_suspect(message: Message) -> bool:
+    try:
+        check_first_attempt(message)
+    except PermanentError:
+        return True
+    return bool(message.problem)
+
+
 def check_first_attempt(message: Message) -> None:
     """Stop a message that is suspect. An operator's retry lets it through."""
     if message.row and message.row.attempts:

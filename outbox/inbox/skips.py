@@ -7,7 +7,7 @@ from functools import cache
 from outbox import events
 from outbox.consumers import Consumer
 from outbox.heartbeats import Skip, pulse
-from outbox.inbox.messages import Message
+from outbox.inbox.messages import Identity, Message
 from outbox.models import SkipCount
 from outbox.relay.queries import DISCARDED
 
@@ -20,7 +20,8 @@ OTHER_TYPES = "(other)"
 
 
 def of(message: Message, reason: Reason) -> Skip:
-    unknown = reason == Reason.NO_HANDLER and not _is_known(message.aggregate[0], message.type)
+    ours = message.identity == Identity.ID  # No class is expected to declare another team's types.
+    unknown = ours and reason == Reason.NO_HANDLER and not _is_known(message.aggregate[0], message.type)
     return Skip(message.aggregate[0], message.type, Reason.UNKNOWN_TYPE if unknown else reason)
 
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from django.db import connections
 
 from outbox.conf import options
-from outbox.inbox.messages import Message, Place
+from outbox.inbox.messages import Message
+from outbox.inbox.records import Place
 
 # The share of FROZEN_TIMEOUT for which earlier handlers may have been silent when the next one starts.
 SLACK = 0.1
@@ -39,7 +40,8 @@ class Watchdog:
         self.ran, self._overran, self._heard_at = None, None, time.monotonic()
 
     @contextmanager
-    def watching(self, message: Message) -> Iterator[None]:
+    def watching(self, message: Message, *, alone: bool = True) -> Iterator[None]:
+        """A batch handler's call is watched under its first message, which is not thereby the slow one."""
         if self._convicted and (error := self._convicted.get(message.record.place)):
             self.spared_a_slow_handler |= isinstance(error, HandlerTooSlow)
             raise Convicted(error)
@@ -52,7 +54,7 @@ class Watchdog:
         try:
             yield
         finally:
-            if time.monotonic() > deadline:
+            if alone and time.monotonic() > deadline:
                 self._overran = message
 
     def convict_if_slow(self) -> None:

@@ -30,13 +30,16 @@ def _decode_other(kind: type, value: Any) -> Any:
 write = msgspec.json.Encoder(enc_hook=_encode_other).encode
 
 
-def read(payload: bytes, hint: Any) -> Any:
-    return msgspec.json.decode(payload, type=hint, dec_hook=_decode_other)
+def read(payload: bytes | str, hint: Any, *, strict: bool = True) -> Any:
+    """Without `strict`, a quoted number is a number."""
+    return msgspec.json.decode(payload, type=hint, strict=strict, dec_hook=_decode_other)
 
 
-def convert(record: Any, hint: Any) -> Any:
+def convert(record: Any, hint: Any, *, strict: bool = True) -> Any:
     """Like `read`, from the plain values that Avro's reader gives."""
-    return msgspec.convert(record if real(date) is date else _thawed(record), hint, dec_hook=_decode_other)
+    return msgspec.convert(
+        record if real(date) is date else _thawed(record), hint, strict=strict, dec_hook=_decode_other
+    )
 
 
 def _thawed(value: Any) -> Any:

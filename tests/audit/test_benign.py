@@ -14,7 +14,7 @@ from inventory.services import sell
 from operations.audit import databases
 from orders.services import request_cancellation
 from outbox import PermanentError, broker, repair, retention
-from outbox.inbox.messages import Record
+from outbox.inbox.records import Record
 from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent
 from tests.audit.world import MARKS, about, audit, open_world, sql
 from tests.support import kafka

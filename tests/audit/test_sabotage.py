@@ -12,7 +12,7 @@ from notifications.models import Mail
 from orders.models import Order
 from outbox import broker
 from outbox.inbox import ledger, rules
-from outbox.inbox.messages import Record
+from outbox.inbox.records import Record
 from outbox.models import OutboxEvent
 from payments import gateway
 from tests.audit.world import MARKS, about, audit, open_world, sql

@@ -19,7 +19,7 @@ from orders.checkout import place_order
 from orders.pricing import Item
 from outbox import broker, consumers, events
 from outbox.inbox import batches, offsets
-from outbox.inbox.messages import Record
+from outbox.inbox.records import Record
 from outbox.models import Offset
 from outbox.relay.core import Relay
 from payments import settlement

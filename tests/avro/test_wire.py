@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from outbox import Consumer, PermanentError, Unavailable, broker, codecs, publish
 from outbox.conf import databases, options
 from outbox.inbox import batches
-from outbox.inbox.messages import Record
+from outbox.inbox.records import Record
 from outbox.models import Offset, OutboxEvent, ParkedMessage
 from stack.proxy import Proxy
 from tests.avro.answers import answering

@@ -3,8 +3,8 @@ from django.contrib.auth.models import Permission
 from django.db import transaction
 
 from outbox import consumers
+from outbox.inbox import envelopes
 from outbox.inbox.delivery import Delivery
-from outbox.inbox.messages import Message
 from tests.outbox import tally
 
 
@@ -19,7 +19,7 @@ def receive():
             raise tally.PermanentError("<script>no</script>")
 
     def receive(*records):
-        messages = [Message.read(record) for record in records]
+        messages = envelopes.read(consumer, list(records))
         with transaction.atomic(using=tally.DB):
             delivery = Delivery(consumer, [message.aggregate for message in messages], guarded=True)
             delivery.receive(messages)

@@ -10,7 +10,7 @@ from inventory import catalogue
 from inventory.handlers import cache_consumer
 from outbox import broker
 from outbox.inbox import batches
-from outbox.inbox.messages import Record
+from outbox.inbox.records import Record
 from outbox.models import Offset, ParkedMessage
 from tests.inventory.shop import stock
 

@@ -10,7 +10,7 @@ from contracts.payments import PaymentAuthorized
 from orders.handlers import consumer
 from outbox import broker, tracing
 from outbox.inbox import batches
-from outbox.inbox.messages import Record
+from outbox.inbox.records import Record
 from outbox.models import Offset
 from stack.logs import readable
 

@@ -105,7 +105,7 @@ def expected(names, length):
 
 def record(name, number, *, partition=0, event=None, **changes):
     """What a relay sends for this event. The same name and number always make the same record."""
-    from outbox.inbox.messages import Record
+    from outbox.inbox.records import Record
 
     event = event or Counted(name, number)
     headers = {

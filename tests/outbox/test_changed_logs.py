@@ -10,8 +10,8 @@ from outbox import broker, repair
 from outbox.inbox import lag
 from outbox.inbox import reader as reader_module
 from outbox.inbox.client import Client
-from outbox.inbox.messages import Record
 from outbox.inbox.reader import Reader
+from outbox.inbox.records import Record
 from outbox.models import MissedRange, Offset, OutboxEvent
 from tests.outbox import tally
 from tests.outbox.tally import DB, effects, expected, record, stream, total, write

@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from outbox import repair, retention
-from outbox.inbox.messages import Record
+from outbox.inbox.records import Record
 from outbox.models import ProcessedEvent
 from tests.outbox.tally import DB, Counted, effects, mend, plant, record
 from tests.outbox.views import parked, retry_until

@@ -8,7 +8,7 @@ from outbox import repair
 from outbox.errors import next_try
 from outbox.inbox import batches
 from outbox.inbox.dead_letters import DeadLettered
-from outbox.inbox.messages import Record
+from outbox.inbox.records import Record
 from outbox.models import ProcessedEvent
 from outbox.testing import published
 from tests.outbox import tally
@@ -176,6 +176,6 @@ def test_records_that_make_no_sense_are_dead_letters_and_the_partition_moves_on(
 
     read_until(reader, lambda: stored_offset() == len(nonsense) + 1 and {s for _, s in states()} == {"dead"})
 
-    assert [Record.of(row)._replace(offset=0) for row in parked()] == nonsense
+    assert [Record.of(row)._replace(offset=0, timestamp=None) for row in parked()] == nonsense
     assert effects() == {"a": [1]}
     assert len(repair.discard(parked())) == len(nonsense)

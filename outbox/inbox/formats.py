@@ -1,0 +1,79 @@
+"""The values of other teams' records, to what a handler gets."""
+
+from contextlib import suppress
+from dataclasses import is_dataclass
+from typing import Any, Literal
+
+import msgspec
+import msgspec.inspect
+from django.db import Error as DatabaseError
+
+from outbox import codecs
+from outbox.errors import PermanentError, Unavailable
+from outbox.events import Codec
+from outbox.inbox import changes, cloudevents
+from outbox.inbox.records import Record
+from outbox.messages import as_json
+
+Standard = Literal["json", "avro", "cloudevents", "debezium"]
+Format = Standard | Codec
+
+_CONFLUENT_FRAME = b"\0"
+
+
+def require_readable(format: Format, kind: Any, unique: str | None) -> None:
+    """Refuse a declaration that would make a dead letter of every record."""
+    if isinstance(format, str):
+        try:
+            with suppress(NameError):  # It names a class that stands further down.
+                described = msgspec.inspect.type_info(kind)
+                if isinstance(described, msgspec.inspect.CustomType):
+                    raise TypeError("it needs @dataclass")
+        except TypeError as error:
+            raise TypeError(f"A record cannot be read as {kind!r}: {error}") from error
+    if unique is not None and is_dataclass(kind) and not (unique in kind.__dataclass_fields__ or hasattr(kind, unique)):
+        raise ValueError(f"unique={unique!r} is none of the fields {', '.join(kind.__dataclass_fields__)}.")
+
+
+def decode(format: Format, record: Record, kind: Any) -> Any:
+    """Raise PermanentError for what can never be read, and Unavailable while its schema cannot be fetched."""
+    try:
+        return _decode(format, record, kind)
+    except (Unavailable, PermanentError, DatabaseError):
+        raise
+    except Exception as error:  # A codec or a `__post_init__` may raise anything.
+        cause = error if isinstance(error, ValueError | msgspec.MsgspecError) else repr(error)
+        raise PermanentError(f"Not a valid {getattr(kind, '__name__', kind)}: {cause}") from error
+
+
+def display(format: Format, record: Record, kind: Any) -> str:
+    """The value for a person to read, even if it is garbage."""
+    if record.value is None:
+        return "None: the record is a tombstone."
+    if isinstance(format, str):
+        return codecs.display(codecs.AVRO if record.value.startswith(_CONFLUENT_FRAME) else codecs.JSON, record.value)
+    try:
+        return repr(decode(format, record, kind))
+    except (PermanentError, Unavailable):
+        return repr(record.value)
+
+
+def _decode(format: Format, record: Record, kind: Any) -> Any:
+    value = record.value
+    if format == "cloudevents" and (event := cloudevents.unwrap(record)):
+        format, value = "avro" if "avro" in event.content_type else "json", event.data
+    if value is None:
+        return None
+    if not isinstance(format, str):
+        return format.decode(value, kind)
+    if format == "avro":
+        return as_json.convert(codecs.read_avro(value), kind, strict=False)
+    if format == "debezium":
+        return changes.read(codecs.read_avro(value) if value.startswith(_CONFLUENT_FRAME) else _json(value, Any), kind)
+    return _json(value, kind)
+
+
+def _json(value: bytes, kind: Any) -> Any:
+    if value.startswith(_CONFLUENT_FRAME):
+        raise ValueError('it starts with a zero byte, as a value in Confluent\'s framing does. Is its format "avro"?')
+    return as_json.read(value.decode("utf-8-sig"), kind, strict=False)

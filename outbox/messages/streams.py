@@ -1,0 +1,25 @@
+"""A stream is what the inbox and the counters call a topic. Order holds within one stream and key.
+
+An aggregate type's own topic goes by the aggregate type, so that `TOPIC_PREFIX` is in no stored row. Any other goes by
+its whole name, marked with a character that no aggregate type has.
+"""
+
+import re
+
+from outbox.conf import options
+
+_NAMED = "topic:"
+
+
+def named(topic: str) -> str:
+    if not (isinstance(topic, str) and re.fullmatch(r"(?!\.\.?$)[\w.-]{1,249}", topic, re.ASCII)):
+        raise TypeError(f"{topic!r} cannot name a topic: use up to 249 letters, digits, '_', '.' or '-'.")
+    return _NAMED + topic
+
+
+def is_named(stream: str) -> bool:
+    return stream.startswith(_NAMED)
+
+
+def topic_of(stream: str) -> str:
+    return stream.removeprefix(_NAMED) if is_named(stream) else options().topic_prefix + stream
