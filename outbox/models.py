@@ -164,7 +164,7 @@ class SkipCount(models.Model):
 
     class Meta:
         verbose_name = "count of skipped messages"
-        verbose_name_plural = "skipped messages"
+        verbose_name_plural = "counts of skipped messages"
         default_permissions = ["view"]
         constraints = [
             models.UniqueConstraint(

@@ -7,7 +7,8 @@ from functools import cache
 from outbox import events
 from outbox.consumers import Consumer
 from outbox.heartbeats import Skip, pulse
-from outbox.inbox.messages import Identity, Message
+from outbox.inbox.envelopes import TOMBSTONE
+from outbox.inbox.messages import Message
 from outbox.models import SkipCount
 from outbox.relay.queries import DISCARDED
 
@@ -20,8 +21,7 @@ OTHER_TYPES = "(other)"
 
 
 def of(message: Message, reason: Reason) -> Skip:
-    ours = message.identity == Identity.ID  # No class is expected to declare another team's types.
-    unknown = ours and reason == Reason.NO_HANDLER and not _is_known(message.aggregate[0], message.type)
+    unknown = reason == Reason.NO_HANDLER and not _is_known(message.aggregate[0], message.type)
     return Skip(message.aggregate[0], message.type, Reason.UNKNOWN_TYPE if unknown else reason)
 
 
@@ -41,7 +41,7 @@ def report(consumer: Consumer, skips: Counter[Skip]) -> None:
 
 
 def _is_known(aggregate_type: str, event_type: str) -> bool:
-    return (aggregate_type, event_type) in events.registry or event_type == DISCARDED
+    return (aggregate_type, event_type) in events.registry or event_type in (DISCARDED, TOMBSTONE)
 
 
 @cache

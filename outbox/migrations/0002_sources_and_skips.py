@@ -61,7 +61,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name": "count of skipped messages",
-                "verbose_name_plural": "skipped messages",
+                "verbose_name_plural": "counts of skipped messages",
                 "default_permissions": ["view"],
                 "constraints": [
                     models.UniqueConstraint(

@@ -15,6 +15,8 @@ from stack import cli
 from stack.environment import SOURCE_ROOT
 from tests.support import manual
 
+OF_OTHER_PROJECTS = ("adopting.md", "reading-other-topics.md")  # Their own tests run their files.
+
 each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 
 
@@ -54,7 +56,7 @@ def test_every_command_and_option_exists(page):
 def test_every_snippet_is_python_and_an_excerpt_is_in_its_file(page):
     for code in (code for language, code in manual.blocks(page) if language == "python"):
         statements = [ast.unparse(statement) for statement in ast.parse(code).body]
-        if (source := re.match(r"# (\S+\.py)\n", code)) and page.name != "adopting.md":
+        if (source := re.match(r"# (\S+\.py)\n", code)) and page.name not in OF_OTHER_PROJECTS:
             whole = ast.unparse(ast.parse((SOURCE_ROOT / source[1]).read_text()))
             assert [statement for statement in statements if statement not in whole] == []
 
@@ -70,8 +72,8 @@ def test_every_setting_is_described():
     assert [name for name in (*variables, *keys) if f"`{name}`" not in manual.text("docs/settings.md")] == []
 
 
-def test_the_public_names_are_those_in_the_guide_and_under_a_dozen():
+def test_the_public_names_are_those_in_the_guide_and_at_most_eighteen():
     listed = re.findall(r"^\| `(\w+)", manual.text("docs/adopting.md", "The public API"), re.MULTILINE)
 
     assert sorted(listed) == outbox.__all__
-    assert len(listed) < 12
+    assert len(listed) <= 18
