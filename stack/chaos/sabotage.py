@@ -45,9 +45,9 @@ def _send_directly(*, after_commit: bool) -> None:
 
 def _skip_the_duplicate_check() -> None:
     """Consumers look neither at the ids that they have processed nor at sequence numbers."""
-    from outbox.inbox import ledger, rules
+    from outbox.inbox import duplicates, ledger, rules
 
-    patch.object(ledger.Ledger, "known", lambda self, messages: set()).start()
+    patch.object(duplicates.Duplicates, "check_in", lambda self, message: None).start()
     patch.object(rules, "turn", lambda message, line, **_: rules.Turn.NOW).start()
     patch.object(ledger, "_RECORD", f"{ledger._RECORD} ON CONFLICT DO NOTHING").start()
 

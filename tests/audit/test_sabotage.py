@@ -11,8 +11,8 @@ from inventory.models import Product
 from notifications.models import Mail
 from orders.models import Order
 from outbox import broker
-from outbox.inbox import ledger, rules
 from outbox.inbox.records import Record
+from outbox.inbox import duplicates, ledger, rules
 from outbox.models import OutboxEvent
 from payments import gateway
 from tests.audit.world import MARKS, about, audit, open_world, sql
@@ -70,7 +70,7 @@ def check_no_duplicates(world):
 @contextmanager
 def no_duplicate_check():
     with (
-        patch.object(ledger.Ledger, "known", lambda *_: set()),
+        patch.object(duplicates.Duplicates, "check_in", return_value=None),
         patch.object(rules, "turn", return_value=rules.Turn.NOW),
         patch.object(ledger, "_RECORD", ledger._RECORD + " ON CONFLICT DO NOTHING"),  # Or its key refuses the batch.
     ):

@@ -10,6 +10,8 @@ from tests.support import kafka
 from tests.support.shop import Shop
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop(stack):
@@ -49,7 +51,6 @@ def test_beat_alone_relays_while_the_gateway_keeps_many_orders_waiting(shop):
         assert shop.outcome(slow[-1]) is None
 
 
-@pytest.mark.slow
 @pytest.mark.kafka
 @pytest.mark.alone
 def test_orders_outlast_an_outage_of_kafka_and_redis_that_is_longer_than_their_deadline(shop):
@@ -76,7 +77,6 @@ def test_orders_outlast_an_outage_of_kafka_and_redis_that_is_longer_than_their_d
     assert list(dict.fromkeys(types)) == [b"OrderCreated", b"OrderCancelled"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "names", [("consumer-payments",), ("consumer-orders",), ("consumer-shipping",), ("worker",)], ids=str
 )
@@ -97,7 +97,6 @@ def test_the_deadline_stands_still_while_one_of_our_processes_is_down(shop, name
     )
 
 
-@pytest.mark.slow
 def test_an_order_that_hears_nothing_from_the_gateway_times_out_and_lets_everything_go(shop):
     sku = shop.new_product(on_hand=1)
     with shop.stopped("gateway"):

@@ -5,6 +5,8 @@ import pytest
 from tests.support.shop import Shop
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 ADDRESS = {"name": "A Customer", "line1": "1 High Street", "city": "Leeds", "postal_code": "LS1 1AA", "country": "GB"}
 
 
@@ -40,7 +42,6 @@ def test_a_refused_address_is_refunded_once_and_its_stock_is_back(shop):
     assert len({row for service in ("orders", "payments", "shipping") for row in shop.sql(service, chains, bad)}) == 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("first", ["capture", "cancellation"])
 def test_a_cancellation_that_crosses_a_capture_leaves_the_customer_no_charge(shop, first):
     sku = shop.new_product(on_hand=1)
@@ -71,7 +72,6 @@ def test_a_cancellation_that_crosses_a_capture_leaves_the_customer_no_charge(sho
     eventually(lambda: shop.available(sku) == 1)
 
 
-@pytest.mark.slow
 def test_a_refund_that_the_gateway_cannot_take_is_shown_and_repeated_and_made_once(shop):
     sku = shop.new_product()
     with shop.stopped("consumer-shipping"):
