@@ -11,8 +11,8 @@ from inventory.models import Product
 from notifications.models import Mail
 from orders.models import Order
 from outbox import broker
-from outbox.inbox.records import Record
 from outbox.inbox import duplicates, ledger, rules
+from outbox.inbox.records import Record
 from outbox.models import OutboxEvent
 from payments import gateway
 from tests.audit.world import MARKS, about, audit, open_world, sql
