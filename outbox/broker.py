@@ -3,18 +3,21 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 from kafka.errors import (
+    ClusterAuthorizationFailedError,
     InvalidConfigurationError,
     KafkaError,
     PolicyViolationError,
     RetriableError,
     TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
 )
 
+from outbox import kafka_options
 from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.errors import Unavailable
@@ -29,6 +32,13 @@ ENVELOPE_BYTES = 2**15  # For a record's key and headers.
 _TOPIC_LIMIT = "max.message.bytes"
 
 
+class Absence(NamedTuple):
+    """Why a topic is not there for us."""
+
+    reason: str
+    is_final: bool = True  # Otherwise the broker may still create it when a producer asks for it.
+
+
 def topic(stream: str) -> str:
     return streams.topic_of(stream)
 
@@ -38,6 +48,8 @@ def topics_of(consumer: Consumer) -> list[str]:
 
 
 def client_options(**own: Any) -> dict[str, Any]:
+    """What every client gets. CLIENT_OPTIONS win over its own."""
+    kafka_options.require_safe()
     timeout_ms = round(options().send_timeout * 1000)
     servers = options().bootstrap_servers
     return {
@@ -48,6 +60,26 @@ def client_options(**own: Any) -> dict[str, Any]:
         **own,
         **options().client_options,
     }
+
+
+def producer_options(**own: Any) -> dict[str, Any]:
+    longest = kafka_options.longest_waits(options())
+    chosen = client_options(**longest | own) | kafka_options.of_producer(options())
+    # CLIENT_OPTIONS may hold a longer wait, for the consumers' sake.
+    return chosen | {name: most for name, most in longest.items() if chosen[name] is None or chosen[name] > most}
+
+
+def member_options(**own: Any) -> dict[str, Any]:
+    """For a consumer in its group."""
+    common, given = client_options(**own), kafka_options.of_consumer(options())
+    return kafka_options.session(given) | common | given | {"allow_auto_create_topics": False}
+
+
+def observer_options(**own: Any) -> dict[str, Any]:
+    """For a client that reads outside any group. It connects as the consumers do, and from their rack."""
+    given = kafka_options.of_consumer(options())
+    shared = {name: given[name] for name in given.keys() & {*kafka_options.OF_CONNECTION, "client_rack"} - own.keys()}
+    return client_options(**own) | shared | {"allow_auto_create_topics": False}
 
 
 def raised_record_bytes() -> int | None:
@@ -65,33 +97,47 @@ def reachable() -> Iterator[None]:
         raise Unavailable(f"Kafka: {error}") from error
 
 
-def create_topics(names: Iterable[str]) -> set[str]:
-    """Create the topics that are missing, and return those that the cluster did not allow."""
-    refused = set()
-    with reachable(), closing(KafkaAdminClient(**client_options(request_timeout_ms=REQUEST_MS))) as admin:
+def create_topics(names: Iterable[str], *, as_consumer: bool = False) -> dict[str, Absence]:
+    """Create the topics that are missing, if CREATE_TOPICS allows it, and return those that still are."""
+    absent = {}
+    with _admin(as_consumer=as_consumer) as admin:
         for name in sorted(set(names) - set(admin.list_topics())):
+            if not options().create_topics:
+                absent[name] = Absence("OUTBOX['CREATE_TOPICS'] is off")
+                continue
             try:
                 _create(admin, name)
             except TopicAlreadyExistsError:
                 pass
             except RetriableError:
                 raise
+            except (TopicAuthorizationFailedError, ClusterAuthorizationFailedError):
+                absent[name] = Absence("the cluster's ACLs do not let us create it")
             except KafkaError as refusal:
-                logger.warning("The cluster does not let us create %s: %s", name, refusal)
-                refused.add(name)
-    return refused
+                absent[name] = Absence(f"the cluster does not let us create it: {refusal}", is_final=False)
+    if options().create_topics:
+        for name, absence in absent.items():
+            logger.warning("%s", explain(name, absence))
+    return absent
+
+
+def explain(name: str, absence: Absence) -> str:
+    return f"The topic {name} does not exist or is hidden from us, and {absence.reason}"
 
 
 def raise_size_limits(names: Iterable[str]) -> None:
     """Let these topics take what MAX_PAYLOAD_BYTES allows. No limit is lowered, and a refusal is logged."""
     if not (needed := raised_record_bytes()):
         return
-    with reachable(), closing(KafkaAdminClient(**client_options(request_timeout_ms=REQUEST_MS))) as admin:
+    with _admin() as admin:
         for name in sorted(set(names) & set(admin.list_topics())):
             try:
                 found = admin.describe_configs([ConfigResource("TOPIC", name, [_TOPIC_LIMIT])], config_filter="all")
                 limit = found.get("topic", {}).get(name, {}).get(_TOPIC_LIMIT)
                 if limit and int(limit["value"]) >= needed:
+                    continue
+                if not options().create_topics:
+                    _report_small(name, "OUTBOX['CREATE_TOPICS'] is off, so its configuration is left to its owner")
                     continue
                 wanted = ConfigResource("TOPIC", name, {_TOPIC_LIMIT: str(needed)})
                 result = admin.alter_configs([wanted], raise_on_unknown=False)["topic"][name]
@@ -103,6 +149,18 @@ def raise_size_limits(names: Iterable[str]) -> None:
                 logger.info("%s now takes records of %d bytes", name, needed)
             else:
                 _report_small(name, result)
+
+
+@contextmanager
+def _admin(*, as_consumer: bool = False) -> Iterator[KafkaAdminClient]:
+    """Connects as the side that needs it does, since the two may have different credentials."""
+    if as_consumer or options().relay == "debezium":
+        chosen = observer_options(request_timeout_ms=REQUEST_MS)
+    else:
+        chosen = producer_options(request_timeout_ms=REQUEST_MS)
+    connection = {name: value for name, value in chosen.items() if name in kafka_options.OF_CONNECTION}
+    with reachable(), closing(KafkaAdminClient(**connection)) as admin:
+        yield admin
 
 
 def _create(admin: KafkaAdminClient, name: str) -> None:

@@ -10,9 +10,8 @@ import msgspec
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning, register
 from django.db import connections, router
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 
-from outbox import consumers, events, flows
+from outbox import consumers, events, flows, kafka_options
 from outbox.conf import Options, databases, options
 from outbox.events import wire_name
 from outbox.flow_checks import check_flows
@@ -77,28 +76,16 @@ def _settings() -> Iterator[CheckMessage]:
             hint="Set OUTBOX['RELAY'] to 'debezium', or turn OUTBOX['DEBEZIUM']['DELETE_AT_ONCE'] off.",
             id="outbox.E006",
         )
-    yield from _client_options(chosen)
-    yield from _extras(chosen)
-    yield from check_unused(chosen)
+    if refusals := list(kafka_options.refusals(chosen)):
+        yield from (Error(refusal.text, hint=refusal.hint, id=refusal.id) for refusal in refusals)
+    else:  # These two need the clients' options.
+        yield from _extras(chosen)
+        yield from check_unused(chosen)
     if chosen.keep_processed <= chosen.keep_sent:
         yield Error(
             "An event could be republished after its consumers have forgotten handling it.",
             hint="Make OUTBOX['KEEP_PROCESSED'] longer than OUTBOX['KEEP_SENT'] plus the topics' retention.",
             id="outbox.E004",
-        )
-
-
-def _client_options(chosen: Options) -> Iterator[Error]:
-    """A client refuses an option that it does not know, and its worker would take that for an outage."""
-    shared = set(KafkaAdminClient.DEFAULT_CONFIG).intersection(
-        KafkaConsumer.DEFAULT_CONFIG, KafkaProducer.DEFAULT_CONFIG
-    )
-    for name in sorted(chosen.client_options.keys() - shared):
-        nearest = "".join(f", such as {near!r}" for near in get_close_matches(name, shared, n=1))
-        yield Error(
-            f"OUTBOX['CLIENT_OPTIONS'] goes to every kafka-python client, and not all of them take {name!r}.",
-            hint=f"Keep to options of the connection{nearest}.",
-            id="outbox.E014",
         )
 
 

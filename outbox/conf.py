@@ -42,10 +42,13 @@ class Options:
 
     bootstrap_servers: str | list[str] = "localhost:9092"
     client_options: dict[str, Any] = field(default_factory=dict, repr=False)
+    producer_options: dict[str, Any] = field(default_factory=dict, repr=False)
+    consumer_options: dict[str, Any] = field(default_factory=dict, repr=False)
     publisher: Literal["kafka-python", "confluent-kafka"] = "kafka-python"
     confluent_options: dict[str, Any] = field(default_factory=dict, repr=False)
     topic_prefix: str = "outbox.event."
     group_prefix: str = ""
+    create_topics: bool = True
     partitions: Count = 6
     # Kafka's default limit for a record is 1,048,588 bytes, and the key and headers count towards it.
     max_payload_bytes: Count = 1_000_000

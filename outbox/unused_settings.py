@@ -5,23 +5,28 @@ from importlib.util import find_spec
 
 from django.core.checks import Warning
 
-from outbox import broker
+from outbox import broker, kafka_options
 from outbox.conf import Options, databases, withheld_databases
+from outbox.relay.producers import CONFLUENT_NAMES, DEBEZIUM_NAMES, FIXED_PROPERTIES
 
 _DEFAULTS = Options()
-# The relay's guarantees rest on these. librdkafka has two names for some.
-_FIXED_PROPERTIES = {
-    "acks",
-    "request.required.acks",
-    "partitioner",
-    "enable.idempotence",
-    "delivery.timeout.ms",
-    "message.timeout.ms",
+_IDLE_IN_A_CONSUMER = {
+    "auto_commit_interval_ms": "offsets commit in PostgreSQL",
+    "default_offset_commit_callback": "offsets commit in PostgreSQL",
+    "consumer_timeout_ms": "a consumer runs until it is stopped",
+    "exclude_internal_topics": "a consumer names its topics",
+    "ssl_ciphers": "kafka-python ignores it",
 }
 
 
 def check_unused(chosen: Options) -> Iterator[Warning]:
-    for setting, reason, hint in (*_relay(chosen), *_debezium(chosen), *_messages(chosen)):
+    for setting, reason, hint in (
+        *_relay(chosen),
+        *_producer(chosen),
+        *_clients(chosen),
+        *_debezium(chosen),
+        *_messages(chosen),
+    ):
         yield Warning(f"{setting} has no effect: {reason}.", hint=f"{hint}.", id="outbox.W020")
 
 
@@ -32,11 +37,42 @@ def _relay(chosen: Options) -> Iterator[tuple[str, str, str]]:
                 hint = "Remove it. The connector's properties go in OUTBOX['DEBEZIUM']['OVERRIDES']"
                 yield f"OUTBOX[{name.upper()!r}]", "Debezium sends the events", hint
     elif chosen.publisher == "confluent-kafka":
-        for name in sorted(_FIXED_PROPERTIES & chosen.confluent_options.keys()):
+        for name in sorted(FIXED_PROPERTIES & chosen.confluent_options.keys()):
             yield f"OUTBOX['CONFLUENT_OPTIONS'][{name!r}]", "the relay sets it itself", "Remove it"
     elif chosen.confluent_options:
         hint = "Set OUTBOX['PUBLISHER'] to 'confluent-kafka', or remove it"
         yield "OUTBOX['CONFLUENT_OPTIONS']", "the publisher is kafka-python", hint
+
+
+def _producer(chosen: Options) -> Iterator[tuple[str, str, str]]:
+    given = kafka_options.of_producer(chosen)
+    if chosen.relay == "debezium":
+        sender, names, place = "Debezium", DEBEZIUM_NAMES, "OUTBOX['DEBEZIUM']['OVERRIDES']"
+        theirs = set(chosen.debezium.overrides)
+    elif chosen.publisher == "confluent-kafka":
+        sender, names, place = "confluent-kafka", CONFLUENT_NAMES, "OUTBOX['CONFLUENT_OPTIONS']"
+        theirs = {name.replace("compression.codec", "compression.type") for name in chosen.confluent_options}
+    else:
+        if "ssl_ciphers" in given:
+            yield "OUTBOX['PRODUCER_OPTIONS']['ssl_ciphers']", "kafka-python ignores it", "Remove it"
+        return
+    for name in sorted(given):
+        setting = f"OUTBOX['PRODUCER_OPTIONS'][{name!r}]"
+        if name not in names:
+            yield setting, f"{sender} sends the events", f"Remove it. The properties of {sender} go in {place}"
+        elif names[name] in theirs:
+            yield setting, f"{place} sets it too", "Remove one of the two"
+
+
+def _clients(chosen: Options) -> Iterator[tuple[str, str, str]]:
+    for name in sorted(kafka_options.of_consumer(chosen).keys() & _IDLE_IN_A_CONSUMER):
+        yield f"OUTBOX['CONSUMER_OPTIONS'][{name!r}]", _IDLE_IN_A_CONSUMER[name], "Remove it"
+    for name, most in kafka_options.longest_waits(chosen).items():
+        if chosen.relay == "polling" and isinstance(wait := chosen.client_options.get(name), int) and wait > most:
+            hint = "Move it to OUTBOX['CONSUMER_OPTIONS'], or raise OUTBOX['SEND_TIMEOUT']"
+            yield f"For the relay, OUTBOX['CLIENT_OPTIONS'][{name!r}] above {most}", "SEND_TIMEOUT limits it", hint
+    if not chosen.create_topics and chosen.partitions != _DEFAULTS.partitions:
+        yield "OUTBOX['PARTITIONS']", "no topic is created", "Remove it"
 
 
 def _debezium(chosen: Options) -> Iterator[tuple[str, str, str]]:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from django.db import connections
 
-from outbox import broker
+from outbox import broker, kafka_options
 from outbox.conf import Capture, options
 from outbox.models import OutboxEvent
+from outbox.relay.producers import DEBEZIUM_NAMES
 
 TABLE = OutboxEvent._meta.db_table
 HEARTBEAT_MS = 2000
@@ -72,9 +73,23 @@ def configuration(using: str, schema: str = "public") -> dict[str, str]:
         "topic.creation.heartbeats.retention.ms": 3_600_000,
         **_size_limits(),
         **_transforms(f"{name(using)}.{schema}.", using),
+        **_producer(),
         **chosen.overrides,
     }
+    if not options().create_topics:  # Connect creates topics only for a connector that has these.
+        settings = {key: value for key, value in settings.items() if not key.startswith("topic.creation.")}
     return {key: str(value) for key, value in settings.items()}
+
+
+def own_topics(using: str) -> list[str]:
+    """Where the connector's heartbeats go."""
+    return [f"__debezium-heartbeat.{name(using)}", f"{name(using)}.message"]
+
+
+def _producer() -> dict[str, object]:
+    kafka_options.require_safe()
+    given = kafka_options.of_producer(options())
+    return {theirs: given[ours] for ours, theirs in DEBEZIUM_NAMES.items() if ours in given}
 
 
 def _size_limits() -> dict[str, int]:

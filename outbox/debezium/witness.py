@@ -65,7 +65,7 @@ class Witness:
 
     def _watch(self, pending: list[Pending]) -> int:
         kafka = self._kafka = self._kafka or Client(
-            **broker.client_options(auto_offset_reset="earliest", max_poll_records=2000, metrics_enabled=False)
+            **broker.observer_options(auto_offset_reset="earliest", max_poll_records=2000, metrics_enabled=False)
         )
         self._follow(kafka, pending)
         batches = kafka.poll(timeout_ms=POLL_MS)

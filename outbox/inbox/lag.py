@@ -15,9 +15,7 @@ from outbox.models import MissedRange, Offset
 def logs(consumers: Iterable[Consumer]) -> dict[Partition, Log]:
     """Ask Kafka about every partition that these consumers read. Raises Unavailable if it does not answer."""
     topics = {topic for consumer in consumers for topic in broker.topics_of(consumer)}
-    client_options = broker.client_options(
-        allow_auto_create_topics=False, bootstrap_timeout_ms=2000, request_timeout_ms=2000, fetch_max_wait_ms=100
-    )
+    client_options = broker.observer_options(bootstrap_timeout_ms=2000, request_timeout_ms=2000, fetch_max_wait_ms=100)
     with broker.reachable(), closing(Client(**client_options)) as kafka:
         existing = topics & kafka.topics()
         return kafka.logs([TopicPartition(t, n) for t in existing for n in kafka.partitions_for_topic(t)])

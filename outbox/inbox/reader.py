@@ -123,18 +123,16 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     def _connect(self) -> Client:
         topics = self._consumer._streams()
         # A topic with a name of its own belongs to whoever writes it.
-        if ours := [topic for topic, stream in topics.items() if not streams.is_named(stream)]:
-            broker.create_topics(ours)
+        ours = [topic for topic, stream in topics.items() if not streams.is_named(stream)]
+        if ours and options().create_topics:
+            broker.create_topics(ours, as_consumer=True)
         kafka = Client(
-            **broker.client_options(
+            **broker.member_options(
                 group_id=options().group_prefix + self._consumer.name,
-                allow_auto_create_topics=False,
                 enable_auto_commit=False,
                 auto_offset_reset="earliest",
                 isolation_level="read_committed",
                 max_poll_records=options().consumer_batch_size,
-                session_timeout_ms=6000,  # How long the partitions of a killed process lie idle.
-                heartbeat_interval_ms=1000,
                 metrics_enabled=False,
             )
         )

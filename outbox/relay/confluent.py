@@ -6,27 +6,19 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from outbox import broker
+from outbox import broker, kafka_options
 from outbox.conf import options
 from outbox.errors import Unavailable
-from outbox.relay.producers import BATCH_BYTES, Outcome, Refused, TopicRefused, max_request_bytes
+from outbox.relay.producers import (
+    BATCH_BYTES,
+    CONFLUENT_NAMES,
+    FIXED_PROPERTIES,
+    Outcome,
+    Refused,
+    TopicRefused,
+    max_request_bytes,
+)
 from outbox.relay.queries import Outgoing
-
-# kafka-python's options and librdkafka's names for them, so that one setting secures both clients.
-_SHARED_OPTIONS = {
-    "client_id": "client.id",
-    "metadata_max_age_ms": "topic.metadata.refresh.interval.ms",
-    "reconnect_backoff_max_ms": "reconnect.backoff.max.ms",
-    "security_protocol": "security.protocol",
-    "sasl_mechanism": "sasl.mechanism",
-    "sasl_plain_username": "sasl.username",
-    "sasl_plain_password": "sasl.password",
-    "ssl_cafile": "ssl.ca.location",
-    "ssl_certfile": "ssl.certificate.location",
-    "ssl_keyfile": "ssl.key.location",
-    "ssl_password": "ssl.key.password",
-    "ssl_crlfile": "ssl.crl.location",
-}
 
 # The broker is up, and objects to this record or to its topic.
 _TOPIC_REFUSALS = (KafkaError.TOPIC_EXCEPTION, KafkaError.TOPIC_AUTHORIZATION_FAILED)
@@ -79,9 +71,7 @@ class ConfluentProducer:
 
 def misconfiguration() -> str:
     """Why this client would not start, or would be less secure than the others. It connects to nothing."""
-    unshared = {
-        name for name in options().client_options if name.startswith(("ssl_", "sasl_"))
-    } - _SHARED_OPTIONS.keys()
+    unshared = {name for name in _given() if name.startswith(("ssl_", "sasl_"))} - CONFLUENT_NAMES.keys()
     if unshared and not any(name.startswith(("ssl.", "sasl.", "enable.ssl.")) for name in options().confluent_options):
         return f"confluent-kafka would connect without the options {', '.join(sorted(unshared))}."
     try:
@@ -91,8 +81,12 @@ def misconfiguration() -> str:
     return ""
 
 
+def _given() -> dict[str, Any]:
+    return broker.client_options() | kafka_options.of_producer(options())
+
+
 def _configuration() -> dict[str, Any]:
-    shared = broker.client_options()
+    shared = _given()
     return {
         "bootstrap.servers": ",".join(shared["bootstrap_servers"]),
         "logger": logging.getLogger("kafka.librdkafka"),
@@ -102,8 +96,9 @@ def _configuration() -> dict[str, Any]:
         # The relay's batch is the bound. A smaller queue would refuse that same batch on every pass.
         "queue.buffering.max.messages": 0,
         "queue.buffering.max.kbytes": 2**31 - 1,
-        **{theirs: shared[ours] for ours, theirs in _SHARED_OPTIONS.items() if ours in shared},
-        **options().confluent_options,
+        **{theirs: shared[ours] for ours, theirs in CONFLUENT_NAMES.items() if ours in shared},
+        "allow.auto.create.topics": options().create_topics,
+        **{name: value for name, value in options().confluent_options.items() if name not in FIXED_PROPERTIES},
         "acks": "all",
         "partitioner": "murmur2_random",  # The default would move aggregates to other partitions.
         "enable.idempotence": False,  # The relay keeps the order itself.

@@ -29,15 +29,13 @@ class KafkaPythonProducer:
         timeout_ms = round(options().send_timeout * 1000)
         self._partitions: dict[str, int] = {}  # The most that each topic has had.
         self._kafka = KafkaProducer(
-            **broker.client_options(
+            **broker.producer_options(
                 acks="all",
                 # The relay keeps the order itself, and the idempotent producer is unusable after one refused record.
                 enable_idempotence=False,
-                linger_ms=timeout_ms // 10,  # Batches fill up until flush() sends them.
-                batch_size=BATCH_BYTES,
+                batch_size=BATCH_BYTES,  # Batches fill up until flush() sends them.
                 max_request_size=max_request_bytes(),
-                max_block_ms=timeout_ms // 2,
-                request_timeout_ms=timeout_ms * 8 // 10,
+                allow_auto_create_topics=options().create_topics,
                 delivery_timeout_ms=timeout_ms,
                 metrics_enabled=False,
             )

@@ -1,7 +1,7 @@
 import threading
 import time
 
-from outbox import broker
+from outbox import broker, kafka_options
 from outbox.conf import options
 from outbox.errors import Unavailable
 from outbox.relay import producers
@@ -15,6 +15,7 @@ class Publisher:
     """Sends records through either client. It connects on first use, since a producer does not survive a fork."""
 
     def __init__(self) -> None:
+        kafka_options.require_safe()  # At the start, and not with the first event.
         self._producer: Producer | None = None
         self._topics: set[str] = set()
         self._lock = threading.RLock()  # The watcher must not close a producer in the middle of a send.
@@ -70,16 +71,21 @@ class Publisher:
         """Make sure that these topics exist, and return those that cannot be written to."""
         if not topics:
             return {}
-        missing = broker.create_topics(topics)
+        absent = broker.create_topics(topics)
         unusable = {}
-        for topic in topics:
-            problem = producer.look_up(topic)
-            if problem is None:
+        deadline = time.monotonic() + options().send_timeout / 2
+        for topic in sorted(topics, key=absent.__contains__):
+            # Asking for a missing topic takes half of SEND_TIMEOUT, during which no other event is sent.
+            if topic in absent and (absent[topic].is_final or time.monotonic() > deadline):
+                unusable[topic] = TopicRefused(broker.explain(topic, absent[topic]))
+            elif (problem := producer.look_up(topic)) is None:
                 self._topics.add(topic)
-            elif isinstance(problem, Unavailable) and topic not in missing:
+            elif topic in absent:
+                unusable[topic] = TopicRefused(broker.explain(topic, absent[topic]))
+            elif isinstance(problem, Unavailable):
                 raise problem
             else:
-                unusable[topic] = TopicRefused(f"The topic {topic} is missing and cannot be created: {problem}")
+                unusable[topic] = TopicRefused(f"The topic {topic} cannot be written to: {problem}")
         return unusable
 
 

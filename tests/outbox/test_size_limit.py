@@ -48,7 +48,7 @@ def test_a_cluster_that_forbids_the_size_still_gets_its_topic(configure, topic, 
 
     monkeypatch.setattr(broker.KafkaAdminClient, "create_topics", under_a_policy)
 
-    assert broker.create_topics([topic]) == set()
+    assert broker.create_topics([topic]) == {}
     assert "MAX_PAYLOAD_BYTES" in caplog.text
     with kafka.admin() as admin:
         eventually(lambda: topic in admin.list_topics())

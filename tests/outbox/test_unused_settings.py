@@ -3,6 +3,7 @@ import pytest
 from outbox.checks import check_outbox
 
 CONFLUENT = {"PUBLISHER": "confluent-kafka"}
+LZ4 = {"PRODUCER_OPTIONS": {"compression_type": "lz4"}}
 CAPTURE = {"TABLE": "t", "AGGREGATE_TYPE": "t", "EVENT_TYPE": "T"}
 
 
@@ -18,6 +19,12 @@ CAPTURE = {"TABLE": "t", "AGGREGATE_TYPE": "t", "EVENT_TYPE": "T"}
         ({"DEBEZIUM": {"OVERRIDES": {"poll.interval.ms": "5"}}}, "['OVERRIDES'] has no effect"),
         ({"AVRO_PACKAGE": "", "SCHEMA_COMPATIBILITY": "FULL"}, "OUTBOX['SCHEMA_COMPATIBILITY'] has no effect"),
         ({"AVRO_PACKAGE": "contract.s"}, "OUTBOX['AVRO_PACKAGE'] has no effect"),
+        (CONFLUENT | {"PRODUCER_OPTIONS": {"max_block_ms": 9}}, "['max_block_ms'] has no effect: confluent-kafka"),
+        (CONFLUENT | LZ4 | {"CONFLUENT_OPTIONS": {"compression.codec": "zstd"}}, "sets it too"),
+        ({"RELAY": "debezium", "PRODUCER_OPTIONS": {"retries": 9}}, "['retries'] has no effect: Debezium"),
+        ({"CONSUMER_OPTIONS": {"auto_commit_interval_ms": 9}}, "['auto_commit_interval_ms'] has no effect"),
+        ({"CLIENT_OPTIONS": {"request_timeout_ms": 30_000}}, "['request_timeout_ms'] above 4000 has no effect"),
+        ({"CREATE_TOPICS": False}, "OUTBOX['PARTITIONS'] has no effect"),
         ({"MAX_PAYLOAD_BYTES": 2**31}, "OUTBOX['MAX_PAYLOAD_BYTES'] above"),
     ],
 )

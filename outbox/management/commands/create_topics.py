@@ -3,16 +3,22 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from outbox import broker, events
+from outbox.conf import options
 from outbox.errors import Unavailable
 
 
 class Command(BaseCommand):
-    help = "Create the topics of all known events, where the cluster allows it. Relays and consumers also do so."
+    help = (
+        "Create the topics of all known events, where the cluster allows it. Relays and consumers also do so. "
+        "With OUTBOX['CREATE_TOPICS'] off, only name those that are missing, and exit with 1 if there are any."
+    )
 
     def handle(self, **_: Any) -> None:
         topics = {broker.topic(aggregate_type) for aggregate_type, _ in events.registry}
         try:
-            broker.create_topics(topics)
+            absent = broker.create_topics(topics)
             broker.raise_size_limits(topics)
         except Unavailable as outage:
             raise CommandError(outage) from outage
+        if absent and not options().create_topics:
+            raise CommandError("\n".join(broker.explain(*each) for each in absent.items()))

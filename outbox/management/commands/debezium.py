@@ -4,6 +4,7 @@ from typing import Any
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
+from outbox import broker
 from outbox.conf import options
 from outbox.debezium import connector, health, setup, slots
 from outbox.debezium.connect import Rejected
@@ -58,6 +59,11 @@ class Command(BaseCommand):
 
     def _apply(self, aliases: list[str]) -> None:
         call_command("create_topics")
+        if not options().create_topics:
+            # Java's producer would wait for these for ever, or have the broker create them.
+            absent = broker.create_topics(topic for alias in aliases for topic in connector.own_topics(alias))
+            if absent:
+                raise CommandError("\n".join(broker.explain(*each) for each in absent.items()))
         for alias in aliases:
             setup.apply(alias)
         for alias in aliases:
