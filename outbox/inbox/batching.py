@@ -9,11 +9,11 @@ from outbox.inbox.messages import Aggregate, Message
 def runs(messages: Iterable[Message]) -> list[list[Message]]:
     """Split the messages into runs: those for one batch handler, and those for none. Each key keeps its order."""
     found: list[list[Message]] = []
-    of_handler: dict[int | None, list[int]] = defaultdict(list)
+    of_handler: dict[object, list[int]] = defaultdict(list)
     last_of_key: dict[Aggregate, int] = {}
     for message in messages:
         handler = message.handler
-        candidates = of_handler[id(handler.call) if handler and handler.batch else None]
+        candidates = of_handler[(id(handler.call), handler.step.publishes) if handler and handler.batch else None]
         earliest = last_of_key.get(message.aggregate, 0)
         index = next((index for index in candidates if index >= earliest), len(found))
         if index == len(found):

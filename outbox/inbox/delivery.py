@@ -102,7 +102,7 @@ class Delivery:
 
     def _offer_together(self, run: list[Message]) -> list[Message]:
         """Give a batch handler all whose turn it is, and return the rest. If it fails, each will be tried alone."""
-        if not ((handler := run[0].handler) and handler.batch):
+        if not (run[0].handler and run[0].handler.batch):
             return run
         lines = {message.aggregate: replace(self.ledger.lines[message.aggregate]) for message in run}
         ready, rest = [], []
@@ -120,7 +120,7 @@ class Delivery:
         self._limit_lock_waits()
         try:
             with transaction.atomic(using=self._consumer.using), self._watchdog.watching(ready[0], alone=False):
-                handling.call(self._consumer, handler, ready)
+                handling.call(self._consumer, ready)
         except Exception as error:
             if _ends_the_transaction(error):
                 raise
@@ -229,9 +229,8 @@ class Delivery:
             raise _HandlerFailed(message, error) from error
 
     def _call_handler(self, message: Message) -> None:
-        assert message.handler
         with self._watchdog.watching(message):
-            handling.call(self._consumer, message.handler, [message])
+            handling.call(self._consumer, [message])
 
     def _record_applied(self, message: Message) -> None:
         self._evidence.succeeded(message)

@@ -38,8 +38,10 @@ def unpark(consumer: Consumer, row: ParkedMessage) -> Message:
     return message
 
 
-def decode(handler: Handler, message: Message) -> Any:
+def decode(message: Message) -> Any:
     """Anew for each call, since a handler that is rolled back may have changed what it was given."""
+    handler = message.handler
+    assert handler
     if handler.format:
         return formats.decode(handler.format, message.record, handler.kind)
     return codecs.decode(message.content_type, message.record.value, handler.kind, message.aggregate[1])
@@ -105,7 +107,7 @@ def _identify(message: Message, handlers: dict[str | None, Handler]) -> str | No
 
 def _unique_value(handler: Handler, message: Message) -> str:
     """Empty if the record has none, since two records that both lack it are not thereby the same."""
-    given = decode(handler, message)
+    given = decode(message)
     if isinstance(given, Change):
         given = given.after or given.before
     if given is None:

@@ -74,6 +74,6 @@ def _decode(format: Format, record: Record, kind: Any) -> Any:
 
 
 def _json(value: bytes, kind: Any) -> Any:
-    if value.startswith(_CONFLUENT_FRAME):
-        raise ValueError('it starts with a zero byte, as a value in Confluent\'s framing does. Is its format "avro"?')
+    if value.startswith(_CONFLUENT_FRAME) and not (value := value[5:]).startswith((b"{", b"[")):
+        raise ValueError('it has Confluent\'s framing, and no JSON inside. Is its format "avro"?')
     return as_json.read(value.decode("utf-8-sig"), kind, strict=False)

@@ -10,7 +10,7 @@ from opentelemetry.trace import SpanKind
 from psycopg.pq import TransactionStatus
 
 from outbox import callables, causes, flows, tracing
-from outbox.consumers import Consumer, Handler
+from outbox.consumers import Consumer
 from outbox.errors import PermanentError
 from outbox.inbox import current, envelopes
 from outbox.inbox.messages import Message
@@ -30,10 +30,11 @@ class ConnectionClosed(Exception):
     """The transaction has gone with the connection, and with it the work of the whole batch."""
 
 
-def call(consumer: Consumer, handler: Handler, messages: list[Message]) -> None:
+def call(consumer: Consumer, messages: list[Message]) -> None:
     """Only a batch handler is given several. What it publishes joins the longest chain, so that a loop still ends."""
     last = max(reversed(messages), key=lambda message: message.cause.hops if message.cause else 0)
-    database = connections[consumer.using]
+    handler, database = last.handler, connections[consumer.using]
+    assert handler
     try:
         with (
             causes.following(last.cause),
@@ -43,7 +44,7 @@ def call(consumer: Consumer, handler: Handler, messages: list[Message]) -> None:
             tracing.span(f"handle {last.type}", SpanKind.CONSUMER),
             database.execute_wrapper(_keep_the_transaction),
         ):
-            decoded = [envelopes.decode(handler, message) for message in messages]
+            decoded = [envelopes.decode(message) for message in messages]
             _run(handler.call, decoded if handler.batch else decoded[0], handler.step.name)
     except (SystemExit, CancelledError) as error:
         raise HandlerExited(f"The handler raised {error!r}.") from error

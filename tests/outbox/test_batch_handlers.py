@@ -99,3 +99,12 @@ def test_each_key_keeps_its_order_across_handlers_whatever_the_order_of_arrival(
     feed(consumer, *stream[20:])
 
     assert (effects(), states()) == (expected(4, 8), [])
+
+
+def test_one_handler_for_several_classes_gets_each_message_as_its_own(feed):
+    consumer, lists = Consumer("both", using=DB), []
+    consumer.on(Counted, Noted, batch=True)(lists.append)
+
+    feed(consumer, record("a", 1, event=Noted("a")), record("a", 2), record("b", 1, event=Noted("b")))
+
+    assert lists == [[Noted("a"), Counted("a", 2), Noted("b")]]

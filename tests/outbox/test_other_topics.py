@@ -71,8 +71,11 @@ def test_records_without_a_key_do_not_wait_for_each_other(feed, key):
 
 @pytest.mark.parametrize(
     "value",
-    [b'{"name": "a", "number": "1"}', b'\xef\xbb\xbf{"name": "a", "number": 1.0, "more": [{}]}\r\n'],
-    ids=["a quoted number", "a byte order mark and unknown fields"],
+    [
+        pytest.param(b'{"name": "a", "number": "1"}', id="a quoted number"),
+        pytest.param(b'\xef\xbb\xbf{"name": "a", "number": 1.0, "more": [{}]}\r\n', id="a byte order mark and more"),
+        pytest.param(b'\x00\x00\x00\x00\x07{"name": "a", "number": 1}', id="Confluent's framing"),
+    ],
 )
 def test_json_is_read_as_people_write_it(feed, value):
     feed(subscribe(), raw(value, headers={"null": None, "ce_sequence": b"7", "traceparent": b"\xff\x00"}))
