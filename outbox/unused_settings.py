@@ -67,6 +67,10 @@ def _producer(chosen: Options) -> Iterator[tuple[str, str, str]]:
 def _clients(chosen: Options) -> Iterator[tuple[str, str, str]]:
     for name in sorted(kafka_options.of_consumer(chosen).keys() & _IDLE_IN_A_CONSUMER):
         yield f"OUTBOX['CONSUMER_OPTIONS'][{name!r}]", _IDLE_IN_A_CONSUMER[name], "Remove it"
+    version = (chosen.client_options | kafka_options.of_consumer(chosen)).get("api_version")
+    for name, since in (("group_instance_id", (2, 3)), ("client_rack", (2, 4))):
+        if chosen.consumer_options.get(name) and isinstance(version, tuple) and version < since:
+            yield f"OUTBOX['CONSUMER_OPTIONS'][{name!r}]", f"api_version is below {since}", "Remove api_version"
     for name, most in kafka_options.longest_waits(chosen).items():
         if chosen.relay == "polling" and isinstance(wait := chosen.client_options.get(name), int) and wait > most:
             hint = "Move it to OUTBOX['CONSUMER_OPTIONS'], or raise OUTBOX['SEND_TIMEOUT']"

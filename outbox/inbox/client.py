@@ -33,20 +33,6 @@ class Client(KafkaConsumer):  # type: ignore[misc]
 
         self._fetcher._group_list_offset_requests = all_or_none
 
-    def join_group(self) -> bool:
-        """Finish a rebalance if there is one, and return whether this client is now a member.
-
-        poll() also does this, but not reliably once its timeout has run out in the middle: it starts the join again,
-        or, if new partitions were the reason, forgets it and stays outside the group for good.
-        """
-        if self._coordinator.rejoining:
-            self._coordinator.request_rejoin()
-        return not self._coordinator.need_rejoin() or bool(self._coordinator.ensure_active_group(REQUEST_MS))
-
-    def missing_topics(self) -> set[str]:
-        """Those of its subscription that its last metadata lacked. partitions_for_topic() would ask anew each time."""
-        return {topic for topic in self.subscription() or () if not self._cluster.partitions_for_topic(topic)}
-
     def logs(self, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
         partitions = list(partitions)
         starts = self.beginning_offsets(partitions, timeout_ms=REQUEST_MS)

@@ -3,16 +3,18 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db import Error as DatabaseError
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaError, RetriableError
+from kafka.errors import FencedInstanceIdError, InvalidSessionTimeoutError, KafkaError, RetriableError
 
 from outbox import broker, repair
 from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.heartbeats import pulse
 from outbox.inbox import batches, blame, offsets
-from outbox.inbox.client import Client, Log, Partition
+from outbox.inbox.client import Log, Partition
+from outbox.inbox.member import Member
 from outbox.inbox.offsets import Positions
 from outbox.inbox.records import Record
 from outbox.messages import streams
@@ -25,6 +27,17 @@ POLL_MS = 500
 LOG_CHECK_INTERVAL = 5.0
 MIRROR_INTERVAL = 1.0
 RETRY_INTERVAL = 0.1
+# Joining again cannot help with these. Two processes with one id would fence each other for ever.
+_MISCONFIGURATIONS: dict[type, str] = {
+    FencedInstanceIdError: (
+        "Kafka has fenced this process, because another one has joined the consumer {consumer!r} with the same "
+        "group_instance_id, {group_instance_id!r}. Give each of its processes its own in OUTBOX['CONSUMER_OPTIONS']."
+    ),
+    InvalidSessionTimeoutError: (
+        "Kafka refuses a session of {session_timeout_ms} ms. Set OUTBOX['CONSUMER_OPTIONS']['session_timeout_ms'] "
+        "between the brokers' group.min.session.timeout.ms and group.max.session.timeout.ms."
+    ),
+}
 
 
 class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -32,7 +45,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def __init__(self, consumer: Consumer) -> None:
         self._consumer = consumer
-        self._kafka: Client | None = None
+        self._kafka: Member | None = None
         # The stored offset of each partition that the client has been moved to. No other partition is handled.
         self._positions: Positions = {}
         self._mirrored: Positions = {}
@@ -40,6 +53,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._batch: list[Record] = []  # Kept through an outage, so that every pass fails until it is over.
         self._next_log_check = self._next_mirror = self._next_retry = self._next_reminder = 0.0
         self._awaited: set[str] = set()  # Topics that were missing, all of whose records are therefore new.
+        self._lacking: set[str] = set()  # Topics that the last pass could not read.
         self._pulse = pulse(consumer.name, consumer.using)
 
     def run_once(self) -> None:
@@ -69,6 +83,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             self._positions.clear()  # The client may be ahead of what was committed, and has to be moved back.
             if _is_fatal(error.__cause__):
                 self.close()
+            if advice := _MISCONFIGURATIONS.get(type(error.__cause__)):
+                chosen = broker.member_options()
+                raise ImproperlyConfigured(advice.format(consumer=self._consumer.name, **chosen)) from error
             raise
 
     def _handle_batch(self) -> int:
@@ -85,21 +102,30 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _has_every_topic(self) -> bool:
         """A consumer that lacks one reads the others, and is not healthy."""
-        if missing := self._kafka.missing_topics() if self._kafka else None:
-            self._awaited |= missing
-            if time.monotonic() >= self._next_reminder:
-                self._next_reminder = time.monotonic() + REMINDER_INTERVAL
-                text = "%s waits for a topic that does not exist, or that it may not see: %s"
-                logger.warning(text, self._consumer.name, ", ".join(sorted(missing)))
-                self._pulse.save_skips()
-        return not missing
+        missing, denied = (self._kafka.missing_topics(), self._kafka.denied_topics()) if self._kafka else (set(), set())
+        self._awaited |= missing
+        lacking = missing | denied
+        if lacking and (lacking - self._lacking or time.monotonic() >= self._next_reminder):
+            self._next_reminder = time.monotonic() + REMINDER_INTERVAL
+            for topics, text in (
+                (missing, "%s waits for a topic that does not exist, or that it may not see: %s"),
+                (denied - missing, "%s waits for the cluster's ACLs to let it read: %s"),
+            ):
+                if topics:
+                    logger.warning(text, self._consumer.name, ", ".join(sorted(topics)))
+            self._pulse.save_skips()
+        self._lacking = lacking
+        return not lacking
 
     def _is_caught_up(self) -> bool:
         """A poll that returns nothing does not prove it: the client also returns nothing when it cannot fetch."""
         return all(self._positions.get(partition, -1) >= end for partition, end in self._ends.items())
 
     def close(self) -> None:
-        """Mirror the final offsets and leave the group, so that the others take over at once."""
+        """Mirror the final offsets and leave the group, so that the others take over at once.
+
+        A static member does not leave: its partitions wait for its restart.
+        """
         kafka, self._kafka, self._batch = self._kafka, None, []
         with suppress(DatabaseError):
             self._pulse.save_skips()
@@ -120,13 +146,13 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._positions.clear()
         self._mirrored, self._ends = {}, {}
 
-    def _connect(self) -> Client:
+    def _connect(self) -> Member:
         topics = self._consumer._streams()
         # A topic with a name of its own belongs to whoever writes it.
         ours = [topic for topic, stream in topics.items() if not streams.is_named(stream)]
         if ours and options().create_topics:
             broker.create_topics(ours, as_consumer=True)
-        kafka = Client(
+        kafka = Member(
             **broker.member_options(
                 group_id=options().group_prefix + self._consumer.name,
                 enable_auto_commit=False,
@@ -146,7 +172,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._next_retry = 0 if busy else time.monotonic() + RETRY_INTERVAL
         return busy
 
-    def _poll(self, kafka: Client, timeout_ms: int) -> list[Record]:
+    def _poll(self, kafka: Member, timeout_ms: int) -> list[Record]:
         """Return only records that follow on from their partition's stored offset."""
         polled = kafka.poll(timeout_ms=timeout_ms if self._positions else min(timeout_ms, 100))
         assigned = kafka.assignment()
@@ -171,7 +197,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             for it in batch
         ]
 
-    def _stored_positions(self, kafka: Client, assigned: set[TopicPartition]) -> Positions:
+    def _stored_positions(self, kafka: Member, assigned: set[TopicPartition]) -> Positions:
         if self._consumer.start != "first" and not self._positions:
             # These waited under start="first". A later event would become their aggregate's start, and drop them.
             repair.skip_beginnings(self._consumer)
@@ -187,7 +213,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         return {partition: offsets.reconcile(self._consumer, stored[partition], log) for partition, log in logs.items()}
 
     def _retire_lost_partitions(
-        self, kafka: Client, stored: dict[Partition, Offset], logs: dict[Partition, Log]
+        self, kafka: Member, stored: dict[Partition, Offset], logs: dict[Partition, Log]
     ) -> None:
         topic_ids = {topic: log.topic_id for (topic, _), log in logs.items() if log.topic_id}
         for (topic, number), offset in stored.items():

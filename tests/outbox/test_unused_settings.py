@@ -24,6 +24,7 @@ CAPTURE = {"TABLE": "t", "AGGREGATE_TYPE": "t", "EVENT_TYPE": "T"}
         ({"RELAY": "debezium", "PRODUCER_OPTIONS": {"retries": 9}}, "['retries'] has no effect: Debezium"),
         ({"CONSUMER_OPTIONS": {"auto_commit_interval_ms": 9}}, "['auto_commit_interval_ms'] has no effect"),
         ({"CLIENT_OPTIONS": {"request_timeout_ms": 30_000}}, "['request_timeout_ms'] above 4000 has no effect"),
+        ({"CONSUMER_OPTIONS": {"client_rack": "a", "api_version": (2, 1)}}, "['client_rack'] has no effect"),
         ({"CREATE_TOPICS": False}, "OUTBOX['PARTITIONS'] has no effect"),
         ({"MAX_PAYLOAD_BYTES": 2**31}, "OUTBOX['MAX_PAYLOAD_BYTES'] above"),
     ],

@@ -1,7 +1,8 @@
 from contextlib import closing
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandParser
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from outbox import consumers
 from outbox.inbox.reader import Reader
@@ -17,4 +18,7 @@ class Command(BaseCommand):
     def handle(self, *, name: str, **_: Any) -> None:
         stop = stop_on_signal()
         with closing(Reader(consumers.registry[name])) as reader:
-            repeat(reader.run_once, worker=f"The consumer {name}", stop=stop)
+            try:
+                repeat(reader.run_once, worker=f"The consumer {name}", stop=stop)
+            except ImproperlyConfigured as error:
+                raise CommandError(error) from error

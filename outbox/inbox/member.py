@@ -1,0 +1,121 @@
+"""A consumer's client as a member of its group: joining, static membership, and topics that it may not read."""
+
+import logging
+import time
+from typing import Any
+
+from kafka import TopicPartition
+from kafka.errors import FencedInstanceIdError, TopicAuthorizationFailedError
+from kafka.protocol.admin import DescribeGroupsRequest
+from kafka.protocol.consumer.metadata import ConsumerProtocolAssignment
+
+from outbox.broker import REQUEST_MS
+from outbox.inbox.client import Client
+
+logger = logging.getLogger(__name__)
+
+DENIED_RETRY_INTERVAL = 2.0
+
+
+class Member(Client):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._is_fenced = False
+        self._covered: set[TopicPartition] | None = None  # The partitions that the group was last known to read.
+        self._denied: set[TopicPartition] = set()
+        self._next_resume = 0.0
+        self._parse_fetch, self._fetcher._parse_fetched_data = self._fetcher._parse_fetched_data, self._on_fetch
+        self._coordinator._handle_heartbeat_response = self._on_heartbeat
+        self._cluster._listeners = {self._on_metadata}  # In place of the coordinator's, which is the only one.
+
+    def join_group(self) -> bool:
+        """Finish a rebalance if there is one, and return whether this client is now a member.
+
+        poll() also does this, but not reliably once its timeout has run out in the middle: it starts the join again,
+        or, if new partitions were the reason, forgets it and stays outside the group for good.
+        """
+        group = self._coordinator
+        if self._is_fenced:
+            raise FencedInstanceIdError
+        if group.rejoining:
+            group.request_rejoin()
+        if group.need_rejoin() and not group.ensure_active_group(REQUEST_MS):
+            return False
+        if group.is_dynamic_member() or group._is_leader or not self._is_assignment_stale():
+            return True
+        logger.info("The topics or partitions of %s have changed, so its members share them anew", group.group_id)
+        self._leave()
+        return False
+
+    def poll(self, timeout_ms: int) -> Any:
+        if self._denied and time.monotonic() >= self._next_resume:
+            self._denied &= self.assignment()
+            self.resume(*self.paused())
+        return super().poll(timeout_ms=timeout_ms)
+
+    def missing_topics(self) -> set[str]:
+        """Those of its subscription that its last metadata lacked. partitions_for_topic() would ask anew each time."""
+        return {topic for topic in self.subscription() or () if not self._cluster.partitions_for_topic(topic)}
+
+    def denied_topics(self) -> set[str]:
+        """Those that it can see, and that the cluster's ACLs did not let it fetch from."""
+        return {partition.topic for partition in self._denied}
+
+    def _is_assignment_stale(self) -> bool:
+        """Whether a partition has no reader, or this member was given a topic that it does not read.
+
+        A static member that restarts gets its old partitions back, even if its topics have changed. If it led the group
+        it is not told so, and then nobody watches for new partitions.
+        """
+        group, topics = self._coordinator, self.subscription()
+        partitions = {TopicPartition(t, n) for t in topics for n in self._cluster.partitions_for_topic(t) or ()}
+        if partitions == self._covered or group.coordinator_unknown():
+            return False
+        [found] = self._net.run(self._describe_group).groups
+        if found.error_code or found.group_state != "Stable":
+            return False  # The next pass asks again.
+        shares = {
+            member.group_instance_id or member.member_id: ConsumerProtocolAssignment.decode(share).partitions()
+            for member in found.members
+            if (share := member.member_assignment)
+        }
+        self._covered = partitions  # One rebalance is enough, as it gives the group a leader that watches.
+        unwanted = any(partition.topic not in topics for partition in shares.get(group.group_instance_id, ()))
+        return unwanted or bool(partitions.difference(*shares.values()))
+
+    async def _describe_group(self) -> Any:
+        request = DescribeGroupsRequest(groups=[self._coordinator.group_id], include_authorized_operations=False)
+        answer = self._manager.send(request, node_id=self._coordinator.coordinator_id)
+        return await self._manager.wait_for(answer, REQUEST_MS)
+
+    def _leave(self) -> None:
+        """The one way for a static member to start a rebalance. The client only lets a dynamic one leave."""
+        self._coordinator.is_dynamic_member = lambda: True
+        try:
+            self._coordinator.maybe_leave_group(timeout_ms=REQUEST_MS)
+        finally:
+            del self._coordinator.is_dynamic_member
+
+    def _on_heartbeat(self, response: Any, sent_at: float) -> None:
+        """The client would only stop its heartbeats, and go on reading partitions that are no longer its own."""
+        self._is_fenced |= response.error_code == FencedInstanceIdError.errno
+        type(self._coordinator)._handle_heartbeat_response(self._coordinator, response, sent_at)
+
+    def _on_metadata(self, cluster: Any) -> None:
+        """A hidden topic counts as missing. The client would raise, and notice no change to the other topics."""
+        cluster.unauthorized_topics = set()
+        self._coordinator._handle_metadata_update(cluster)
+
+    def _on_fetch(self, fetch: Any) -> Any:
+        """Rest a partition that we may not read. The client would raise in every poll, and starve the others."""
+        partition = fetch.topic_partition
+        try:
+            records = self._parse_fetch(fetch)
+        except TopicAuthorizationFailedError:
+            self._denied.add(partition)
+            self._next_resume = time.monotonic() + DENIED_RETRY_INTERVAL
+            self.pause(partition)
+            return None
+        if not fetch.partition_data.error_code:
+            self._denied.discard(partition)
+        return records
