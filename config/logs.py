@@ -48,4 +48,5 @@ class OnceAMinute(logging.Filter):
 
 def _key_of(aggregate_type: str | None) -> str | None:
     """What the aggregate's events call its id. A payment's is `order_id`, so one search finds a whole order."""
-    return next((kind._meta.key for (name, _), kind in events.registry.items() if name == aggregate_type), None)
+    kinds = events.registry.values()
+    return next((kind._meta.key for kind in kinds if aggregate_type in (kind._meta.aggregate, kind._meta.stream)), None)

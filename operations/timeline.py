@@ -92,7 +92,7 @@ class Timeline:
         state = "discarded" if event.discarded else state
         sending = Span(event.event_type, state, event.created_at, event.sent_at, event.attempts, url_of(event))
         entry = Entry(str(event.id), event.causation_id, event._state.db or "", sending)
-        key, since = (event.aggregate_type, event.event_type), event.sent_at or event.created_at
+        key, since = (event.stream, event.event_type), event.sent_at or event.created_at
         wanted = {name: c for name, c in consumers.registry.items() if key in c._handlers}
         for name in sorted({*wanted, *receipts}):
             match receipts.get(name):

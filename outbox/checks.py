@@ -14,7 +14,8 @@ from django.db import connections, router
 from outbox import consumers, events, flows, kafka_options
 from outbox.conf import Options, databases, options
 from outbox.events import wire_name
-from outbox.flow_checks import check_flows
+from outbox.flow_checks import check_flows, check_records
+from outbox.messages import headers
 from outbox.unused_settings import check_unused
 
 
@@ -81,12 +82,22 @@ def _settings() -> Iterator[CheckMessage]:
     else:  # These two need the clients' options.
         yield from _extras(chosen)
         yield from check_unused(chosen)
+    yield from _headers(chosen)
+    yield from check_records()
     if chosen.keep_processed <= chosen.keep_sent:
         yield Error(
             "An event could be republished after its consumers have forgotten handling it.",
             hint="Make OUTBOX['KEEP_PROCESSED'] longer than OUTBOX['KEEP_SENT'] plus the topics' retention.",
             id="outbox.E004",
         )
+
+
+def _headers(chosen: Options) -> Iterator[Error]:
+    for name in chosen.debezium.headers:
+        try:
+            headers.require_name(name)
+        except ValueError as fault:
+            yield Error(str(fault), hint="Remove it from OUTBOX['DEBEZIUM']['HEADERS'].", id="outbox.E031")
 
 
 def _extras(chosen: Options) -> Iterator[Error]:
@@ -105,6 +116,12 @@ def _extras(chosen: Options) -> Iterator[Error]:
             yield Error(problem, hint="Put librdkafka's properties in OUTBOX['CONFLUENT_OPTIONS'].", id="outbox.E008")
 
 
+def _is_a_variant(heir: type[events.BaseMessage], base: type[events.BaseMessage]) -> bool:
+    """Whether it differs from its base in nothing that would put it in another consumer's hands."""
+    other_value = (heir._meta.tombstone, heir._meta.codec) != (base._meta.tombstone, base._meta.codec)
+    return "_meta" not in vars(heir) or (other_value and heir._meta.stream == base._meta.stream)
+
+
 def _consumers() -> Iterator[CheckMessage]:
     for consumer in consumers.registry.values():
         if not _migrates(consumer.using):
@@ -116,7 +133,7 @@ def _consumers() -> Iterator[CheckMessage]:
         handled = [handler.kind for handler in consumer._handlers.values()]
         names = set(map(wire_name, handled))
         for kind in handled:
-            heirs = [it for it in events.subclasses(kind) if "_meta" not in vars(it) and wire_name(it) not in names]
+            heirs = [it for it in events.subclasses(kind) if _is_a_variant(it, kind) and wire_name(it) not in names]
             if heirs:
                 yield Warning(
                     f"Consumer {consumer.name!r} handles {kind.__name__}, and passes over its subclasses.",

@@ -32,6 +32,7 @@ class Debezium(msgspec.Struct, frozen=True, rename="upper", forbid_unknown_field
     database_host: str = ""
     database_port: int = 0
     captures: tuple[Capture, ...] = ()
+    headers: tuple[str, ...] = ()  # The names that `publish` may be given. A connector has to know each.
     overrides: dict[str, str] = {}
     delete_at_once: bool = False
 

@@ -1,10 +1,17 @@
 import re
 import sys
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from inspect import get_annotations
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
+import msgspec
+from django.core.exceptions import ImproperlyConfigured
+
 from outbox.messages import streams
+
+# The type of the placeholder that keeps a discarded event's number in use. No consumer has a handler for it.
+DISCARDED = "outbox.Discarded"
 
 
 @runtime_checkable
@@ -28,10 +35,14 @@ class Meta:
     topic: str = ""
     tombstone: bool = False
     codec: Codec | None = None
+    stream: str = field(init=False)
 
-    @property
-    def stream(self) -> str:
-        return streams.named(self.topic) if self.topic else self.aggregate
+    def __post_init__(self) -> None:
+        stream = self.aggregate if self.topic == "" else streams.named(self.topic)
+        with suppress(ImproperlyConfigured, msgspec.ValidationError):  # Then `require_own_topic` refuses this case.
+            if self.topic and self.topic == streams.topic_of(self.aggregate):
+                stream = self.aggregate  # One topic must not have two counters for a key.
+        object.__setattr__(self, "stream", stream)
 
 
 class _Place(NamedTuple):
@@ -59,7 +70,10 @@ class BaseMessage:
     """What events and commands share. Subclasses are frozen dataclasses, and a class's name is its type on the wire.
 
     `aggregate` names the topic, and the field named by `key` says which one of them a message is about. The messages
-    of one aggregate take effect in the order of their commits. A subclass inherits both.
+    of one topic and key take effect in the order of their commits.
+
+    `topic` is the whole name of another topic, and `type` another name on the wire. With `tombstone=True` the value is
+    null, and with a `codec` it is in that format. A subclass inherits all but `type`.
     """
 
     _meta: ClassVar[Meta]
@@ -72,6 +86,7 @@ class BaseMessage:
             return
         if declared or not hasattr(cls, "_meta"):
             cls._meta = _declare(cls, declared)
+        _require_sendable(cls, type)
         if "_type" not in vars(cls):
             cls._type = cls.__name__ if type is None else type
         # slots=True makes a second class from the first one's attributes, and gives it its full name only later.
@@ -114,7 +129,7 @@ def wire_name(kind: type[BaseMessage]) -> tuple[str, str]:
 
 
 def _declare(kind: type[BaseMessage], declared: dict[str, Any]) -> Meta:
-    inherited = getattr(kind, "_meta", None)
+    inherited: Meta | None = getattr(kind, "_meta", None)
     if inherited and not declared.keys() & {"aggregate", "key"}:
         return replace(inherited, **declared)
     if not (declared.get("aggregate") and declared.get("key")):
@@ -122,6 +137,39 @@ def _declare(kind: type[BaseMessage], declared: dict[str, Any]) -> Meta:
     if not re.fullmatch(r"[\w.-]{1,200}", declared["aggregate"], re.ASCII):
         raise TypeError(f"The aggregate of {kind.__name__} names a topic: use letters, digits, '_', '.' or '-'.")
     return replace(inherited, **{"owner": "", "snapshot": False} | declared) if inherited else Meta(**declared)
+
+
+def _require_sendable(kind: type[BaseMessage], name: str | None) -> None:
+    if name is not None and (not _fits_a_header(name) or " " in name or name == DISCARDED):
+        raise TypeError(f"The type of {kind.__name__} needs 1 to 200 characters and no space, and cannot be {name!r}.")
+    if not isinstance(kind._meta.tombstone, bool):
+        raise TypeError(f"Declare {kind.__name__} with tombstone=True, or without it.")
+    codec = kind._meta.codec
+    if codec is not None and not (isinstance(codec, Codec) and _fits_a_header(codec.content_type)):
+        raise TypeError(
+            f"The codec of {kind.__name__} must be an object with a content_type of 1 to 200 characters, "
+            "encode(event) and decode(data, kind)."
+        )
+
+
+def _fits_a_header(text: object) -> bool:
+    return isinstance(text, str) and 0 < len(text) <= 200 and text.isprintable()
+
+
+def is_plain(kind: type[BaseMessage]) -> bool:
+    """Whether its records are like those of version 0.1."""
+    meta = kind._meta
+    return meta.stream == meta.aggregate and kind._type == kind.__name__ and not meta.tombstone and meta.codec is None
+
+
+def require_own_topic(kind: type[BaseMessage]) -> None:
+    """Raise ValueError if it names a topic on which some aggregate type counts its own numbers."""
+    owner = streams.is_named(kind._meta.stream) and streams.aggregate_of(kind._meta.topic)
+    if owner and (owner == kind._meta.aggregate or any(stream == owner for stream, _ in list(registry))):
+        raise ValueError(
+            f"{kind.__name__} names {kind._meta.topic}, the topic of the aggregate {owner!r}, and a key would have two "
+            f"sets of numbers there. Name another topic, or declare it with aggregate={owner!r} and no topic."
+        )
 
 
 def subclasses(kind: type[BaseMessage]) -> list[type[BaseMessage]]:
@@ -148,8 +196,8 @@ def _outline(kind: type[BaseMessage]) -> object:
 
 
 def _clash(first: type[BaseMessage], second: type[BaseMessage]) -> str:
+    where = f"on {first._meta.topic}" if first._meta.topic else f"of the aggregate {first._meta.aggregate!r}"
     return (
-        f"{first._place} and {second._place} are two messages named {first.__name__} of the aggregate "
-        f"{first._meta.aggregate!r}, and a consumer could not tell them apart. Rename one. If they are one message, "
-        "declare it once and import it."
+        f"{first._place} and {second._place} are two messages named {first._type} {where}, and a consumer could not "
+        "tell them apart. Rename one. If they are one message, declare it once and import it."
     )

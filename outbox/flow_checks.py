@@ -6,9 +6,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from django.core.checks import Error
 
-from outbox import events
+from outbox import codecs, events
 from outbox.events import BaseMessage, Command, Event, wire_name
 from outbox.flows import Step
+from outbox.messages import streams
+from outbox.messages.values import Unfit
 
 
 def check_flows(steps: list[Step]) -> Iterator[Error]:
@@ -17,6 +19,18 @@ def check_flows(steps: list[Step]) -> Iterator[Error]:
     yield from _owners(steps)
     yield from _topics(steps)
     yield from _cycles(steps)
+
+
+def check_records() -> Iterator[Error]:
+    """What `publish` would refuse in every event of a class."""
+    for kind in events.registry.values():
+        try:
+            events.require_own_topic(kind)
+            if kind._meta.tombstone and not events.subclasses(kind):
+                codecs.require_only_a_key(kind)
+        except ValueError as fault:
+            text = str(fault.within(kind.__name__) if isinstance(fault, Unfit) else fault)
+            yield Error(text, hint=f"Correct {kind._place}.", id="outbox.E030")
 
 
 def _in_use(steps: list[Step]) -> list[type[BaseMessage]]:
@@ -60,19 +74,22 @@ def _topics(steps: list[Step]) -> Iterator[Error]:
     """Each database counts its own sequence numbers, so two senders on one topic would use the same ones."""
     senders: dict[str, set[str]] = defaultdict(set)
     are_commands = defaultdict(set)
-    owned = {kind._meta.aggregate for kind in _in_use(steps) if kind._meta.owner}
+    owned = {kind._meta.stream for kind in _in_use(steps) if kind._meta.owner}
     for kind in _in_use(steps):
-        aggregate = kind._meta.aggregate
-        are_commands[aggregate].add(issubclass(kind, Command))
+        stream = kind._meta.stream
+        are_commands[stream].add(issubclass(kind, Command))
         if kind._meta.owner:
-            senders[aggregate].add(kind._meta.owner)
-        elif issubclass(kind, Command) or aggregate in owned:
-            senders[aggregate] |= {step.service for step in steps if kind in step.publishes}
-    for aggregate, both in are_commands.items():
-        if len(both) > 1 or len(senders[aggregate]) > 1:
+            senders[stream].add(kind._meta.owner)
+        elif issubclass(kind, Command) or stream in owned:
+            senders[stream] |= {step.service for step in steps if kind in step.publishes}
+    for stream, both in are_commands.items():
+        if len(both) > 1 or len(senders[stream]) > 1:
+            what, own = f"aggregate type {stream!r}", "an aggregate type"
+            if streams.is_named(stream):
+                what, own = f"topic {streams.topic_of(stream)!r}", "a topic"
             yield Error(
-                f"The aggregate type {aggregate!r} is shared by events and commands, or by two services.",
-                hint="Give each service's events, and each sender's commands, an aggregate type of their own.",
+                f"The {what} is shared by events and commands, or by two services.",
+                hint=f"Give each service's events, and each sender's commands, {own} of their own.",
                 id="outbox.E012",
             )
 

@@ -1,14 +1,17 @@
 from django.db import models
 from django.db.models import Exists, OuterRef, Q
 
+from outbox.messages import streams
+from outbox.messages.headers import COLUMNS
+
 # The sending side
 
 
 class Counter(models.Model):
-    """The last sequence number that an aggregate has used. Never purged, or its numbers would start again."""
+    """The last number that a key has used on a topic. Never purged, or its numbers would start again."""
 
     pk = models.CompositePrimaryKey("aggregate_type", "aggregate_id")
-    aggregate_type = models.TextField()
+    aggregate_type = models.TextField()  # A stream.
     aggregate_id = models.TextField()
     sequence = models.BigIntegerField()
 
@@ -30,7 +33,10 @@ class OutboxEvent(models.Model):
     event_type = models.TextField()
     sequence = models.BigIntegerField()
     shard = models.SmallIntegerField()
-    payload = models.BinaryField()
+    topic = models.TextField(db_default="", help_text="Unless it is its aggregate's.")
+    # See outbox.debezium.routes. A trigger fills it in for a writer that leaves it out.
+    route = models.TextField(null=True)  # noqa: DJ001
+    payload = models.BinaryField(null=True)  # Null for a tombstone.
     created_at = models.DateTimeField()
 
     # Headers are stored as they are sent, so that any relay can pass them through unchanged.
@@ -44,6 +50,7 @@ class OutboxEvent(models.Model):
     trail = models.TextField(db_default="")
     content_type = models.TextField()
     traceparent = models.TextField()
+    extra_headers = models.JSONField(db_default={})
 
     status = models.TextField(choices=Status, db_default=Status.PENDING)
     sent_at = models.DateTimeField(null=True)
@@ -52,20 +59,7 @@ class OutboxEvent(models.Model):
     error = models.TextField(db_default="")
     discarded = models.BooleanField(db_default=False, help_text="An empty placeholder is sent under its number.")
 
-    HEADERS = {
-        "ce_specversion": "specversion",
-        "ce_id": "id",
-        "ce_type": "event_type",
-        "ce_time": "time",
-        "ce_source": "source",
-        "ce_sequence": "padded_sequence",
-        "ce_correlationid": "correlation_id",
-        "ce_causationid": "causation_id",
-        "ce_hops": "hops",
-        "ce_trail": "trail",
-        "content-type": "content_type",
-        "traceparent": "traceparent",
-    }
+    HEADERS = COLUMNS
 
     class Meta:
         db_table = "outbox_event"
@@ -74,7 +68,9 @@ class OutboxEvent(models.Model):
         permissions = [("republish_outboxevent", "Can republish events")]
         constraints = [
             models.UniqueConstraint(fields=["id"], name="outbox_event_id"),
-            models.UniqueConstraint(fields=["aggregate_id", "aggregate_type", "sequence"], name="outbox_event_number"),
+            models.UniqueConstraint(
+                fields=["aggregate_id", "aggregate_type", "sequence", "topic"], name="outbox_event_number"
+            ),
         ]
         indexes = [
             models.Index(fields=["shard", "position"], condition=Q(status="PENDING"), name="outbox_event_pending"),
@@ -87,8 +83,16 @@ class OutboxEvent(models.Model):
     def __str__(self) -> str:
         return f"{self.event_type} #{self.sequence} of {self.aggregate_type} {self.aggregate_id}"
 
+    @property
+    def stream(self) -> str:
+        return streams.of(self.aggregate_type, self.topic)
+
+    def value(self) -> bytes | None:
+        return None if self.payload is None else bytes(self.payload)
+
     def headers(self) -> dict[str, str]:
-        return {header: str(getattr(self, column)) for header, column in self.HEADERS.items()}
+        ours = {header: str(getattr(self, column)) for header, column in self.HEADERS.items()}
+        return ours | dict(sorted(self.extra_headers.items()))
 
 
 class RegisteredSchema(models.Model):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 
-from django.db.models import Exists, F, Model, OuterRef, QuerySet
+from django.db.models import Exists, F, Model, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from outbox import wakeups
@@ -12,6 +12,7 @@ from outbox.consumers import Consumer
 from outbox.debezium.queries import reinsert
 from outbox.inbox.ledger import Ledger
 from outbox.inbox.messages import Message
+from outbox.messages import streams
 from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent, Progress
 from outbox.transactions import watched_transaction
 
@@ -82,9 +83,10 @@ def missing_events(message: ParkedMessage) -> Iterator[QuerySet[OutboxEvent]]:
     """For each outbox that this process can reach, the events that a waiting message's consumer has yet to apply."""
     key = message.consumer, message.aggregate_type, message.aggregate_id
     applied = Progress.objects.using(message._state.db).get(pk=key).sequence
+    named = streams.is_named(stream := message.aggregate_type)
     for alias in databases():
         yield OutboxEvent.objects.using(alias).filter(
-            aggregate_type=message.aggregate_type,
+            Q(topic=streams.topic_of(stream)) if named else Q(topic="", aggregate_type=stream),
             aggregate_id=message.aggregate_id,
             sequence__gt=applied,
             sequence__lt=message.sequence or 0,

@@ -30,7 +30,7 @@ def published(of: type[E] = BaseMessage, *, using: str = "default") -> list[E]: 
     """The events in this database's outbox, oldest first, optionally of one type."""
     rows = OutboxEvent.objects.using(using).order_by("position")
     decoded = (
-        codecs.decode(row.content_type, bytes(row.payload), events.registry[row.aggregate_type, row.event_type])
+        codecs.decode(row.content_type, row.value(), events.registry[row.stream, row.event_type], row.aggregate_id)
         for row in rows
     )
     return [event for event in decoded if isinstance(event, of)]
@@ -56,7 +56,7 @@ def deliver(consumer: Consumer, *events: BaseMessage, order: Sequence[int] | Non
         require_current(type(event))
         if handler := consumer._handlers.get(wire_name(type(event))):
             require_current(handler.kind)
-        aggregate = event._meta.aggregate, aggregate_id
+        aggregate = event._meta.stream, aggregate_id
         numbers[aggregate] = (numbers.get(aggregate) or _last_applied(consumer, aggregate)) + 1
         records.append(_record(event, aggregate[1], numbers[aggregate], consumer.using))
     for index in list(range(len(records)) if order is None else order) * times:
@@ -102,9 +102,9 @@ def _record(event: BaseMessage, key: str, sequence: int, using: str) -> Record:
     content_type, payload = codecs.encode(event, using)
     headers: Headers = [
         ("ce_id", str(uuid.uuid4()).encode()),
-        ("ce_type", type(event).__name__.encode()),
+        ("ce_type", event._type.encode()),
         ("ce_time", datetime.now(UTC).isoformat().encode()),
         ("ce_sequence", b"%020d" % sequence),
         ("content-type", content_type.encode()),
     ]
-    return Record(broker.topic(event._meta.aggregate), 0, 0, key.encode(), payload, headers)
+    return Record(broker.topic(event._meta.stream), 0, 0, key.encode(), payload, headers)

@@ -26,7 +26,7 @@ def producer(linger_ms: int) -> KafkaProducer:
 
 def message(row: OutboxEvent, **changes: str) -> Message:
     headers = [(name, value.encode()) for name, value in (row.headers() | changes).items()]
-    return broker.topic(row.aggregate_type), bytes(row.payload), row.aggregate_id.encode(), headers
+    return broker.topic(row.aggregate_type), row.value() or b"", row.aggregate_id.encode(), headers
 
 
 def backlog(size: int) -> Iterator[Message]:

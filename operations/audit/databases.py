@@ -10,6 +10,7 @@ from django.db import Error, connections, transaction
 from operations.audit.evidence import FROM_DATABASES, Evidence, Window
 from outbox import consumers
 from outbox.errors import Unavailable
+from outbox.messages import streams
 
 SERVICES = ("orders", "payments", "inventory", "shipping", "notifications")
 
@@ -26,6 +27,7 @@ _RESERVED = _BASKET.format(
 # In the parked row's own snapshot. Read apart, a retry that succeeds in between would look like a repeat.
 _HANDLED = """EXISTS (SELECT FROM outbox_processedevent done
     WHERE (done.event_id, done.consumer) = (outbox_parkedmessage.event_id, outbox_parkedmessage.consumer))"""
+_STREAM = f"coalesce('{streams.NAMED}' || nullif(topic, ''), aggregate_type)"
 
 # For each table of the evidence: its databases, its source, the key there, and the other columns.
 SOURCES = {
@@ -34,7 +36,7 @@ SOURCES = {
         SERVICES,
         "outbox_event",
         "aggregate_id",
-        f"aggregate_type, sequence, id::text, event_type, {_AT}, status, causation_id, discarded",
+        f"{_STREAM}, sequence, id::text, event_type, {_AT}, status, causation_id, discarded",
     ),
     # Before progress and processed ids, or a message that left here meanwhile would be seen in neither place.
     "parked": (

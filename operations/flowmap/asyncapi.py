@@ -1,7 +1,6 @@
 """The map as an AsyncAPI 3 document."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby
 from typing import Any
 
 from operations.flowmap.messages import Message, messages
@@ -48,15 +47,15 @@ def document(steps: Sequence[Step], schema_of: Callable[[Message], str]) -> Json
             }
         },
         "channels": {
-            aggregate: {
-                "address": topic(aggregate),
-                "messages": {message.name: _ref(f"components/messages/{message.id}") for message in carried},
+            channel: {
+                "address": topic(stream),
+                "messages": {it.name: _ref(f"components/messages/{it.id}") for it in found if it.channel == channel},
             }
-            for aggregate, carried in groupby(found, key=lambda message: message.aggregate)
+            for channel, stream in {message.channel: message.kind._meta.stream for message in found}.items()
         },
         "operations": _operations(found),
         "components": {
-            "messages": {message.id: _message(message, schema_of(message)) for message in found},
+            "messages": {message.id: _message(message, schema_of) for message in found},
             "schemas": {
                 "Headers": {
                     "type": "object",
@@ -77,33 +76,42 @@ def _operations(found: Sequence[Message]) -> Json:
         parties |= {("receive", str(step.consumer), step.service) for step in message.reactions}
         for action, party, service in sorted(parties):
             operation = operations.setdefault(
-                f"{party}.{action}.{message.aggregate}",
+                f"{party}.{action}.{message.channel}",
                 {
                     "action": action,
-                    "channel": _ref(f"channels/{message.aggregate}"),
+                    "channel": _ref(f"channels/{message.channel}"),
                     "tags": [{"name": service}],
                     "messages": [],
                 },
             )
-            operation["messages"].append(_ref(f"channels/{message.aggregate}/messages/{message.name}"))
+            operation["messages"].append(_ref(f"channels/{message.channel}/messages/{message.name}"))
             if action == "receive":
                 operation["bindings"] = {"kafka": {"groupId": _constant(options().group_prefix + party)}}
     return dict(sorted(operations.items()))
 
 
-def _message(message: Message, schema: str) -> Json:
-    return {
+def _message(message: Message, schema_of: Callable[[Message], str]) -> Json:
+    meta = message.kind._meta
+    described: Json = {
         "name": message.name,
         "summary": message.summary,
         "tags": [{"name": "command" if message.is_command else "event"}],
         "headers": {
-            "allOf": [_ref("components/schemas/Headers"), {"properties": {"ce_type": _constant(message.name)}}],
+            "allOf": [_ref("components/schemas/Headers"), {"properties": {"ce_type": _constant(message.kind._type)}}],
         },
         "correlationId": {"location": "$message.header#/ce_correlationid"},
-        "payload": {"schemaFormat": "application/vnd.apache.avro+json;version=1.9.0", "schema": {"$ref": schema}},
+    }
+    key = {"key": {"type": "string", "description": f"Its {meta.key}."}}
+    if meta.tombstone:
+        return described | {"payload": {"type": "null"}, "bindings": {"kafka": key}}
+    if meta.codec is not None:
+        return described | {"contentType": meta.codec.content_type, "bindings": {"kafka": key}}
+    schema = {"$ref": schema_of(message)}
+    return described | {
+        "payload": {"schemaFormat": "application/vnd.apache.avro+json;version=1.9.0", "schema": schema},
         "bindings": {
             "kafka": {
-                "key": {"type": "string", "description": f"Its {message.kind._meta.key}."},
+                **key,
                 "schemaIdLocation": "payload",
                 "schemaIdPayloadEncoding": "confluent",
                 "schemaLookupStrategy": "RecordNameStrategy",

@@ -19,12 +19,12 @@ class Message:
         return self.kind.__name__
 
     @property
-    def aggregate(self) -> str:
-        return self.kind._meta.aggregate
+    def channel(self) -> str:
+        return self.kind._meta.stream.replace(":", ".")  # AsyncAPI allows no colon in a name.
 
     @property
     def id(self) -> str:
-        return f"{self.aggregate}.{self.name}"
+        return f"{self.channel}.{self.name}"
 
     @property
     def is_command(self) -> bool:

@@ -11,6 +11,7 @@ from outbox import codecs, events, repair
 from outbox.admin.actions import bounded, confirmation, record
 from outbox.admin.base import PerDatabaseAdmin, block, table
 from outbox.admin.filters import ColumnFilter, DatabaseFilter
+from outbox.messages import streams
 from outbox.models import OutboxEvent
 
 Status = OutboxEvent.Status
@@ -64,7 +65,7 @@ class OutboxEventAdmin(PerDatabaseAdmin):
     search_help_text = "The whole id of an aggregate, such as an order."
     fields = [
         ("event_type", "id"),
-        ("aggregate_type", "aggregate_id", "sequence"),
+        ("aggregate_type", "aggregate_id", "whole_topic", "sequence"),
         ("status", "created_at", "sent_at"),
         "decoded_payload",
         "message_headers",
@@ -74,11 +75,16 @@ class OutboxEventAdmin(PerDatabaseAdmin):
     actions = ["republish", "retry", "discard"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[OutboxEvent]:
-        return super().get_queryset(request).defer("payload")
+        return super().get_queryset(request).defer("payload", "extra_headers")
 
     @admin.display(description="Payload")
     def decoded_payload(self, event: OutboxEvent) -> str:
-        return block(codecs.display(event.content_type, bytes(event.payload)))
+        kind = events.registry.get((event.stream, event.event_type))
+        return block(codecs.display(event.content_type, event.value(), kind))
+
+    @admin.display(description="Topic")
+    def whole_topic(self, event: OutboxEvent) -> str:
+        return streams.topic_of(event.stream)
 
     @admin.display(description="Headers")
     def message_headers(self, event: OutboxEvent) -> str:

@@ -3,7 +3,7 @@
 import json
 import pkgutil
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -77,7 +77,8 @@ def load() -> list[History]:
 
 
 def _is_base(kind: type[events.BaseMessage]) -> bool:
-    return any(codecs.is_avro(heir) or _is_base(heir) for heir in events.subclasses(kind))
+    is_abstract = not is_dataclass(kind)  # A real message may have a tombstone for its only heir.
+    return any(is_abstract or codecs.is_avro(heir) or _is_base(heir) for heir in events.subclasses(kind))
 
 
 def _versions(folder: Path) -> list[dict[str, Any]]:

@@ -1,24 +1,25 @@
 """The configuration under which Debezium sends exactly the messages that the polling relay would."""
 
 import re
-from collections.abc import Mapping
 
 from django.db import connections
 
 from outbox import broker, kafka_options
 from outbox.conf import Capture, options
+from outbox.debezium import routes, transforms
 from outbox.models import OutboxEvent
 from outbox.relay.producers import DEBEZIUM_NAMES
 
 TABLE = OutboxEvent._meta.db_table
 HEARTBEAT_MS = 2000
-_SMT = "org.apache.kafka.connect.transforms"
 _STRINGS = "org.apache.kafka.connect.storage.StringConverter"
+# A row from before the column was added has no route.
+_COLUMNS = ", ".join(
+    "coalesce(route, aggregate_type) AS route" if field.name == "route" else str(field.column)
+    for field in OutboxEvent._meta.concrete_fields
+)
 
-
-def name(using: str) -> str:
-    """Of the connector, its slot and its publication. Slots are named for the whole server, hence the database."""
-    return "outbox_" + re.sub(r"[^a-z0-9_]", "_", connections[using].settings_dict["NAME"].lower())[:56]
+name = routes.connector_name
 
 
 def captures(using: str) -> list[Capture]:
@@ -47,7 +48,7 @@ def configuration(using: str, schema: str = "public") -> dict[str, str]:
         "snapshot.select.statement.overrides": f"{schema}.{TABLE}",
         f"snapshot.select.statement.overrides.{schema}.{TABLE}": (
             # A discarded row holds its content until the witness inserts its placeholder.
-            f"SELECT * FROM {schema}.{TABLE} WHERE status = 'PENDING' AND NOT discarded ORDER BY position"
+            f"SELECT {_COLUMNS} FROM {schema}.{TABLE} WHERE status = 'PENDING' AND NOT discarded ORDER BY position"
         ),
         # A slot keeps the whole server's WAL, but moves only when its own database has something to say.
         "heartbeat.interval.ms": HEARTBEAT_MS,
@@ -72,7 +73,7 @@ def configuration(using: str, schema: str = "public") -> dict[str, str]:
         "topic.creation.heartbeats.partitions": 1,
         "topic.creation.heartbeats.retention.ms": 3_600_000,
         **_size_limits(),
-        **_transforms(f"{name(using)}.{schema}.", using),
+        **transforms.settings(f"{name(using)}.{schema}.", captures(using)),
         **_producer(),
         **chosen.overrides,
     }
@@ -101,33 +102,3 @@ def _size_limits() -> dict[str, int]:
         "producer.override.buffer.memory": max(needed, 32 * 2**20),  # The default, which also limits a record.
         "topic.creation.default.max.message.bytes": needed,
     }
-
-
-def _transforms(source_prefix: str, using: str) -> dict[str, object]:
-    router = {
-        "type": "io.debezium.transforms.outbox.EventRouter",
-        "route.by.field": "aggregate_type",
-        "route.topic.replacement": broker.topic("${routedByValue}"),
-        "table.field.event.key": "aggregate_id",
-        "table.fields.additional.placement": ",".join(
-            f"{column}:header:{header}" for header, column in OutboxEvent.HEADERS.items()
-        ),
-    }
-    chains: dict[str, list[Mapping[str, str]]] = {TABLE: [router]}
-    settings: dict[str, object] = {}
-    for capture in captures(using):
-        # A row change becomes a plain outbox message, with the time of its capture in nanoseconds as its id.
-        chains[capture.table] = [
-            {"type": f"{_SMT}.HeaderFrom$Value", "fields": "ts_ns", "headers": "id", "operation": "copy"},
-            {"type": f"{_SMT}.InsertHeader", "header": "eventType", "value.literal": capture.event_type},
-            {"type": f"{_SMT}.RegexRouter", "regex": ".*", "replacement": broker.topic(capture.aggregate_type)},
-        ]
-    names = []
-    for table, chain in chains.items():
-        settings[f"predicates.{table}.type"] = f"{_SMT}.predicates.TopicNameMatches"
-        settings[f"predicates.{table}.pattern"] = re.escape(source_prefix + table)
-        for number, transform in enumerate(chain):
-            names.append(f"{table}_{number}")
-            settings |= {f"transforms.{names[-1]}.{key}": value for key, value in transform.items()}
-            settings[f"transforms.{names[-1]}.predicate"] = table
-    return settings | {"predicates": ",".join(chains), "transforms": ",".join(names)}

@@ -5,24 +5,42 @@ from typing import NamedTuple
 
 from django.db import connections
 
+from outbox.debezium.routes import END
+from outbox.events import DISCARDED
 from outbox.models import OutboxEvent
-from outbox.relay.queries import DISCARDED, LOCK_SPACE, PENDING_SAMPLE
+from outbox.relay.queries import LOCK_SPACE, PENDING_SAMPLE
 
-_SAME = [field.column for field in OutboxEvent._meta.concrete_fields if field.name not in ("event_type", "payload")]
+_PLACEHOLDER = {
+    "event_type": f"'{DISCARDED}'",
+    "payload": "''",
+    "extra_headers": "'{}'",
+    "route": f"regexp_replace(route, '{END}.*', '{END}')",
+}
+_COLUMNS = [str(field.column) for field in OutboxEvent._meta.concrete_fields]
+_VALUES = [
+    f"CASE WHEN discarded THEN {_PLACEHOLDER[column]} ELSE {column} END" if column in _PLACEHOLDER else column
+    for column in _COLUMNS
+]
 
 # Debezium reacts to nothing but an insert.
 _REINSERT = f"""
     WITH gone AS (DELETE FROM outbox_event WHERE position = ANY(%s) AND status = 'PENDING' RETURNING *)
-    INSERT INTO outbox_event ({", ".join(_SAME)}, event_type, payload)
-    SELECT {", ".join(_SAME)},
-           CASE WHEN discarded THEN '{DISCARDED}' ELSE event_type END, CASE WHEN discarded THEN '' ELSE payload END
-    FROM gone ORDER BY position
+    INSERT INTO outbox_event ({", ".join(_COLUMNS)}) SELECT {", ".join(_VALUES)} FROM gone ORDER BY position
+"""
+
+_REQUEUE_SUCCESSORS = """
+    UPDATE outbox_event later SET status = 'PENDING' FROM outbox_event missed
+    WHERE missed.position = ANY(%s) AND missed.status = 'PENDING' AND missed.topic <> ''
+      AND (later.aggregate_id, later.topic) = (missed.aggregate_id, missed.topic)
+      AND later.sequence > missed.sequence AND later.status <> 'REFUSED'
+    RETURNING later.position
 """
 
 
 class Pending(NamedTuple):
     position: int
     aggregate_type: str
+    topic: str
     created_at: datetime
 
 
@@ -47,6 +65,13 @@ def mark_seen(using: str, ids: list[str]) -> int:
             [ids],
         )
         return int(sql.rowcount)
+
+
+def with_successors(using: str, positions: list[int]) -> list[int]:
+    """On a compacted topic, an event may be missing because a later one has replaced it. That one has to stay last."""
+    with connections[using].cursor() as sql:
+        sql.execute(_REQUEUE_SUCCESSORS, [positions])
+        return [*positions, *(position for (position,) in sql.fetchall())]
 
 
 def reinsert(using: str, positions: list[int]) -> int:

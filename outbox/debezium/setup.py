@@ -3,14 +3,32 @@
 import time
 from collections.abc import Callable
 
-from outbox.debezium import connect, connector, slots
+from outbox.debezium import connect, connector, routes, slots
 from outbox.debezium.connect import Rejected
 
 
 def apply(using: str) -> None:
     slots.publish_tables(using)
     path = f"/connectors/{connector.name(using)}"
+    present = connect.insist("GET", f"{path}/config") or {}
+    if present.get(f"transforms.{connector.TABLE}_0.route.by.field") == "aggregate_type":
+        _finish_unrouted(using)
     connect.insist("PUT", f"{path}/config", connector.configuration(using, slots.schema(using)))
+    routes.record_applied(using)
+    _run(using)
+
+
+def _finish_unrouted(using: str) -> None:
+    """Version 0.1's connector has to send what was logged without a route, and be gone before a row needs one."""
+    if (slot := slots.find(using)) and not slot.lost:
+        end = slots.current_lsn(using)
+        _run(using)
+        _wait(using, lambda: bool((slot := slots.find(using)) and slot.confirmed_lsn >= end), "catch up")
+    _stop(using)
+
+
+def _run(using: str) -> None:
+    path = f"/connectors/{connector.name(using)}"
     if connect.state(connector.name(using))[0] == "FAILED":
         connect.insist("POST", f"{path}/restart?includeTasks=true&onlyFailed=true")
     connect.insist("PUT", f"{path}/resume")
@@ -28,8 +46,7 @@ def remove(using: str) -> None:
     """Remove the connector with its offsets, its slot and its publication. A slot left behind would fill the disk."""
     name = connector.name(using)
     if connect.insist("GET", f"/connectors/{name}"):
-        connect.insist("PUT", f"/connectors/{name}/stop")
-        _wait(using, lambda: connect.state(name)[0] == "STOPPED", "stop")
+        _stop(using)
         # With its old offsets, a new connector of this name would skip its snapshot of the unsent events.
         connect.insist("DELETE", f"/connectors/{name}/offsets")
         connect.insist("DELETE", f"/connectors/{name}")
@@ -39,6 +56,12 @@ def remove(using: str) -> None:
 def drop_slot(using: str) -> None:
     _wait(using, lambda: not ((slot := slots.find(using)) and slot.active), "let go of its slot")
     slots.drop(using)
+
+
+def _stop(using: str) -> None:
+    name = connector.name(using)
+    connect.insist("PUT", f"/connectors/{name}/stop")
+    _wait(using, lambda: connect.state(name)[0] == "STOPPED", "stop")
 
 
 def _wait(using: str, condition: Callable[[], bool], goal: str) -> None:

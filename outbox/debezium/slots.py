@@ -6,7 +6,7 @@ from django.db import connections, transaction
 from psycopg.sql import SQL, Identifier
 
 from outbox.conf import options
-from outbox.debezium import connector
+from outbox.debezium import connector, routes
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,9 @@ def publish_tables(using: str) -> None:
         sql.execute("SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = %s::regclass", [connector.TABLE])
         owner = Identifier(sql.fetchone()[0])
         sql.execute("SELECT FROM pg_publication WHERE pubname = %s", [connector.name(using)])
+        is_new = not sql.rowcount
         statements = [
-            *([] if sql.rowcount else [SQL("CREATE PUBLICATION {}").format(publication)]),
+            *([SQL("CREATE PUBLICATION {}").format(publication)] if is_new else []),
             # Or once a superuser had run `recover`, the service's own role could no longer run `apply`.
             SQL("ALTER PUBLICATION {} OWNER TO {}").format(publication, owner),
             SQL("ALTER PUBLICATION {} SET TABLE {}").format(publication, tables),
@@ -78,6 +79,8 @@ def publish_tables(using: str) -> None:
         ]
         for statement in statements:
             sql.execute(statement.as_string())
+        if is_new and not find(using):  # No connector reads it yet, so writers need not wait for one.
+            routes.record_applied(using)
 
 
 def drop(using: str) -> None:

@@ -86,7 +86,8 @@ class Witness:
     def _follow(self, kafka: Client, pending: list[Pending]) -> None:
         """Read every partition of the topics for which events are pending."""
         assigned = kafka.assignment()
-        topics = {broker.topic(event.aggregate_type) for event in pending} | {topic for topic, _ in assigned}
+        topics = {event.topic or broker.topic(event.aggregate_type) for event in pending}
+        topics |= {topic for topic, _ in assigned}
         if missing := {topic for topic in topics if not kafka.partitions_for_topic(topic)}:
             broker.create_topics(missing)
             raise Unavailable(f"Kafka has no topic {min(missing)} yet")
@@ -113,7 +114,7 @@ class Witness:
         ):
             with watched_transaction(self.using):
                 queries.take_turn(self.using)
-                if count := queries.reinsert(self.using, self._suspects):
+                if count := queries.reinsert(self.using, queries.with_successors(self.using, self._suspects)):
                     logger.warning("Debezium passed %d events of %s by. They are being sent again", count, self.using)
             self._suspects, self._verdict_at = [], None
         elif not self._suspects:

@@ -4,7 +4,7 @@ import hashlib
 from decimal import Decimal
 from typing import Any
 
-from outbox import codecs
+from outbox import codecs, events
 from outbox.causes import Cause
 from outbox.consumers import Consumer, Handler
 from outbox.errors import PermanentError, storable
@@ -51,7 +51,8 @@ def display(consumer: Consumer | None, row: ParkedMessage) -> str:
     if consumer and (handlers := consumer._foreign.get(row.aggregate_type)):
         handler = next(iter(handlers.values()))
         return formats.display(handler.format or "json", Record.of(row), handler.kind)
-    return codecs.display(Message.unpark(row).content_type, Record.of(row).value)
+    kind = events.registry.get((row.aggregate_type, row.event_type))
+    return codecs.display(Message.unpark(row).content_type, Record.of(row).value, kind)
 
 
 def _read(consumer: Consumer, record: Record, stream: str | None) -> Message:

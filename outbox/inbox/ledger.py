@@ -91,23 +91,25 @@ class Line:
 
     def claim(self, message: Message) -> None:
         """Settle whose numbers these are: the aggregate's own source's, or else those of the first source to come."""
-        if message.sequence is None or not message.names_source or self.source == message.source:
+        source = message.numbered_by
+        if message.sequence is None or not message.names_source or self.source == source:
             return
-        if message.source == message.own_source:
+        if source == message.own_source:
             if self.source is not None:
                 self.sequence, self.newest_time = 0, None
-            self.source, self.moved = message.source, True
+            self.source, self.moved = source, True
         elif self.source is None and not self.sequence:
-            self.source, self.moved = message.source, True
+            self.source, self.moved = source, True
         elif self.source not in (None, message.own_source) and 0 < self.sequence == message.sequence - 1:
             self.source, self.moved = SHARED, True
 
     def counts(self, message: Message) -> bool:
         """Whether the message's number is one of this sequence. Each source of CloudEvents has numbers of its own."""
-        if not message.names_source or self.source == message.source:
+        source = message.numbered_by
+        if not message.names_source or self.source == source:
             return True
         # Stored without a source, it belongs to any that carries it on.
-        return self.source is None and (message.source == message.own_source or (message.sequence or 0) > self.sequence)
+        return self.source is None and (source == message.own_source or (message.sequence or 0) > self.sequence)
 
     def move_past(self, message: Message) -> None:
         self.blockers.pop(message.id, None)

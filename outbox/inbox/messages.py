@@ -15,6 +15,7 @@ from outbox.consumers import Handler
 from outbox.errors import storable
 from outbox.inbox.fetching import EscapedName
 from outbox.inbox.records import ADDED, Headers, Record
+from outbox.messages import streams
 from outbox.models import ParkedMessage
 from outbox.publishing import MAX_ID_LENGTH, source_uri
 
@@ -112,6 +113,15 @@ class Message:
     def own_source(self) -> int:
         """The source that `publish` gives to the events of this message's aggregate."""
         return source_of("", [("ce_source", source_uri(*self.aggregate).encode())])
+
+    @property
+    def numbered_by(self) -> int:
+        """Its source, except that all the aggregate types on a named topic share the numbers of a key."""
+        if streams.is_named(self.aggregate[0]):
+            given = (dict(self.record.headers).get("ce_source") or b"").decode(errors="replace")
+            if given == source_uri(given.removeprefix("/").partition("/")[0], self.aggregate[1]):
+                return self.own_source
+        return self.source
 
     def parked(self, consumer: str) -> ParkedMessage:
         """This message's row, which is new and unsaved the first time."""

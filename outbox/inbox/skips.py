@@ -10,7 +10,6 @@ from outbox.heartbeats import Skip, pulse
 from outbox.inbox.envelopes import TOMBSTONE
 from outbox.inbox.messages import Message
 from outbox.models import SkipCount
-from outbox.relay.queries import DISCARDED
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ def report(consumer: Consumer, skips: Counter[Skip]) -> None:
 
 
 def _is_known(aggregate_type: str, event_type: str) -> bool:
-    return (aggregate_type, event_type) in events.registry or event_type in (DISCARDED, TOMBSTONE)
+    return (aggregate_type, event_type) in events.registry or event_type in (events.DISCARDED, TOMBSTONE)
 
 
 @cache

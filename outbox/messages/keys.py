@@ -28,7 +28,7 @@ _COUNTED = """
 
 
 class Key(NamedTuple):
-    aggregate: str
+    stream: str
     usual: str
     as_given: str
 
@@ -73,7 +73,7 @@ def key_of(event: BaseMessage) -> Key:
     if value is None or not _fits(usual):
         limits = f"1 to {MAX_ID_LENGTH} characters and no NUL or surrogate"
         raise ValueError(f"{kind.__name__}.{name} names the aggregate, so it needs {limits}.")
-    return Key(event._meta.aggregate, usual, given)
+    return Key(event._meta.stream, usual, given)
 
 
 def _fits(text: str) -> bool:

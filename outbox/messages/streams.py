@@ -8,18 +8,29 @@ import re
 
 from outbox.conf import options
 
-_NAMED = "topic:"
+NAMED = "topic:"
 
 
 def named(topic: str) -> str:
     if not (isinstance(topic, str) and re.fullmatch(r"(?!\.\.?$)[\w.-]{1,249}", topic, re.ASCII)):
         raise TypeError(f"{topic!r} cannot name a topic: use up to 249 letters, digits, '_', '.' or '-'.")
-    return _NAMED + topic
+    return NAMED + topic
 
 
 def is_named(stream: str) -> bool:
-    return stream.startswith(_NAMED)
+    return stream.startswith(NAMED)
 
 
 def topic_of(stream: str) -> str:
-    return stream.removeprefix(_NAMED) if is_named(stream) else options().topic_prefix + stream
+    return stream.removeprefix(NAMED) if is_named(stream) else options().topic_prefix + stream
+
+
+def aggregate_of(topic: str) -> str:
+    """The aggregate type whose own topic this would be. Empty if there can be none."""
+    prefix = options().topic_prefix
+    return topic.removeprefix(prefix) if topic.startswith(prefix) else ""
+
+
+def of(aggregate_type: str, topic: str) -> str:
+    """The stream of an outbox row."""
+    return NAMED + topic if topic else aggregate_type

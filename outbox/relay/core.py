@@ -88,7 +88,7 @@ class Relay:
 def _report(event: Outgoing, started: int, refusal: Refused | None = None) -> None:
     """Add the send to the event's own trace. Its header goes out as stored, so a consumer's span is a sibling."""
     headers = {name: value.decode() for name, value in event.headers}
-    aggregate_type = event.topic.removeprefix(options().topic_prefix)
+    aggregate_type = headers["ce_source"].removeprefix("/").partition("/")[0]
     with (
         tracing.continued(headers["traceparent"]),
         tracing.about(

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+import msgspec
 import psycopg
 from django.db import connections
 from django.utils import timezone
 
 from outbox.conf import options
 from outbox.errors import next_try, storable
+from outbox.events import DISCARDED
 from outbox.models import OutboxEvent
 from outbox.publishing import SHARDS
 
@@ -22,9 +24,6 @@ BYTES_PER_PASS = 16 * 2**20
 TOPIC_RETRY_INTERVAL = timedelta(seconds=10)
 BYTEA_OID = 17
 LOCK_SPACE = int.from_bytes(b"obox")
-
-# The type of the placeholder that keeps a discarded event's number in use. No consumer has a handler for it.
-DISCARDED = "outbox.Discarded"
 
 SETTINGS = (
     "transaction_isolation = 'read committed'",  # The read has to see what its shards' last holder has marked.
@@ -37,7 +36,8 @@ _SENDABLE = """
     status = 'PENDING' AND NOT EXISTS (
         SELECT FROM outbox_event refused
         WHERE refused.status = 'REFUSED'
-          AND (refused.aggregate_id, refused.aggregate_type) = (event.aggregate_id, event.aggregate_type)
+          AND (refused.aggregate_id, refused.topic) = (event.aggregate_id, event.topic)
+          AND (refused.aggregate_type = event.aggregate_type OR event.topic <> '')
           AND refused.sequence < event.sequence
     )
 """
@@ -46,30 +46,39 @@ _SENDABLE = """
 _LINE = f"outbox_event event WHERE shard BETWEEN number AND number AND {_SENDABLE} ORDER BY shard, position"
 
 _HEADS = f"""
-    generate_series(0, {SHARDS - 1}) number, LATERAL (SELECT position, created_at FROM {_LINE} LIMIT 1) head
+    generate_series(0, {2 * SHARDS - 1}) number, LATERAL (SELECT position, created_at FROM {_LINE} LIMIT 1) head
 """
 
 PENDING_SAMPLE = f"""
-    SELECT event.* FROM generate_series(0, {SHARDS - 1}) number,
-    LATERAL (SELECT position, aggregate_type, created_at FROM {_LINE} LIMIT 20) event
+    SELECT event.* FROM generate_series(0, {2 * SHARDS - 1}) number,
+    LATERAL (SELECT position, aggregate_type, topic, created_at FROM {_LINE} LIMIT 20) event
 """
 
 # Relays claim whole shards of aggregates. If they claimed rows, two could hold events of one aggregate and swap them.
 # MATERIALIZED keeps the lock out of the sort, which would otherwise take it on every shard.
 _CLAIM = f"""
-    WITH busy AS MATERIALIZED (SELECT number FROM {_HEADS} ORDER BY head.position)
+    WITH busy AS MATERIALIZED (
+        SELECT mod(number, {SHARDS}) AS number FROM {_HEADS} GROUP BY 1 ORDER BY min(head.position)
+    )
     SELECT number FROM busy WHERE pg_try_advisory_xact_lock({LOCK_SPACE}, number) LIMIT {SHARDS_PER_PASS}
 """
 
+_HEADER_BYTES = f"CASE WHEN shard < {SHARDS} THEN 0 ELSE octet_length(extra_headers::text) END"
+
 # The limit is no parameter, since a plan that did not know it might sort a shard's whole backlog.
+# A shard has two numbers, one for plain rows and one for the others, and an aggregate may have rows under both.
 _READ = f"""
-    SELECT position, attempts, discarded, %s || aggregate_type, aggregate_id, payload,
+    SELECT position, attempts, discarded, coalesce(nullif(topic, ''), %s || aggregate_type), aggregate_id, payload,
+           nullif(extra_headers, '{{{{}}}}')::text, bytes,
            {", ".join(f"{column}::text" for column in OutboxEvent.HEADERS.values())}
-    FROM unnest(%s::int[]) number, LATERAL (
-        SELECT *, sum(octet_length(payload)) OVER (ORDER BY shard, position ROWS UNBOUNDED PRECEDING) AS bytes
-        FROM {_LINE} LIMIT {{limit}}
+    FROM unnest(%s::int[]) claimed, LATERAL (
+        SELECT *, sum(size) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS bytes
+        FROM unnest(ARRAY[claimed, claimed + {SHARDS}]) number, LATERAL (
+            SELECT *, coalesce(octet_length(payload), 0) + {_HEADER_BYTES} AS size FROM {_LINE} LIMIT {{limit}}
+        ) event
+        ORDER BY position LIMIT {{limit}}
     ) event
-    WHERE bytes - octet_length(payload) < %s
+    WHERE bytes - size < %s
 """
 
 # A republished row keeps its first time, so that it cannot outlive the processed ids that guard against it.
@@ -85,7 +94,7 @@ class Outgoing:
     attempts: int
     topic: str
     key: bytes
-    value: bytes
+    value: bytes | None
     headers: list[tuple[str, bytes]]
 
 
@@ -103,12 +112,14 @@ def claim(using: str, limit: int) -> Batch:
         # A second statement, because the first one's snapshot may predate the last holder's commit.
         rows = sorted(sql.execute(_READ.format(limit=each), [options().topic_prefix, shards, room]).fetchall())
     events = []
-    for position, attempts, discarded, topic, key, payload, *values in rows:
+    for position, attempts, discarded, topic, key, payload, extra, _, *values in rows:
         headers = list(zip(OutboxEvent.HEADERS, values, strict=False))
         if discarded:
             payload, headers = b"", list((dict(headers) | {"ce_type": DISCARDED.encode()}).items())
+        elif extra:
+            headers += sorted((name, value.encode()) for name, value in msgspec.json.decode(extra).items())
         events.append(Outgoing(position, attempts, topic.decode(), key, payload, headers))
-    full = len(events) >= each or sum(len(row[5]) for row in rows) >= room
+    full = len(events) >= each or any(row[7] >= room for row in rows)
     return Batch(events, more=full or len(shards) == SHARDS_PER_PASS)
 
 

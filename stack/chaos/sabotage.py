@@ -27,7 +27,7 @@ def _send_directly(*, after_commit: bool) -> None:
 
     def send(row: OutboxEvent) -> None:
         headers = [(name, value.encode()) for name, value in row.headers().items()]
-        producer().send(broker.topic(row.aggregate_type), bytes(row.payload), row.aggregate_id.encode(), headers).get()
+        producer().send(broker.topic(row.stream), row.value(), row.aggregate_id.encode(), headers).get()
 
     def publish_without_an_outbox(event: Any, *, using: str) -> object:
         published = publish(event, using=using)  # For the encoding and the sequence number.

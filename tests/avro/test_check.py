@@ -118,3 +118,20 @@ def test_a_field_that_avro_cannot_hold_is_named(package, field):
     package.sold(field)
 
     assert "Sold.x" in complaint(package, "save")
+
+
+def test_a_tombstone_and_a_class_with_a_codec_have_no_schema_and_a_type_keeps_its_classs_subject(package):
+    package.write("""
+        class Own:
+            content_type, encode, decode = "text/plain", repr, repr
+        @record
+        class Sold(Base, topic="acme.sales", type="com.acme.sold"): pass
+        @record
+        class Gone(Sold, tombstone=True): pass
+        @record
+        class Coded(Base, codec=Own()): extra: dict
+    """)
+
+    package.schemas("save")
+
+    assert [folder.name for folder in (package.folder / "schemas").iterdir()] == ["Sold"]

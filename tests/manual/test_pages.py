@@ -15,7 +15,8 @@ from stack import cli
 from stack.environment import SOURCE_ROOT
 from tests.support import manual
 
-OF_OTHER_PROJECTS = ("adopting.md", "reading-other-topics.md")  # Their own tests run their files.
+# Their own tests run their files.
+OF_OTHER_PROJECTS = ("adopting.md", "reading-other-topics.md", "writing-for-other-teams.md")
 
 each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 

@@ -6,16 +6,17 @@ import threading
 import time
 import traceback
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from django.core.checks import run_checks
 from django.core.management import CommandError, call_command
-from django.db import connections
+from django.db import connections, transaction
 from kafka import KafkaProducer
 
-from outbox import broker, repair
-from outbox.debezium import connect, connector, health, slots
+from outbox import broker, publish, repair
+from outbox.debezium import connect, connector, health, queries, routes, slots
 from outbox.debezium.witness import Witness
 from outbox.models import OutboxEvent
 from tests.outbox.tally import DB, Counted, write
@@ -134,3 +135,43 @@ def test_marking_does_not_read_through_the_history_of_a_quiet_partition(topic):
             eventually(lambda: read.append(witness.run_once()) or not unsent())
 
     assert (len(kafka.read_all(topic)), sum(read)) == (51, 1)
+
+
+def write_with(**headers):
+    with transaction.atomic(using=DB):
+        publish(Counted("a", 1), using=DB, headers=headers)
+
+
+def test_under_debezium_a_header_has_to_be_listed(configure):
+    configure(RELAY="debezium", DEBEZIUM={"HEADERS": ["tenant", "CE_ID"]})
+
+    write_with(tenant="acme")
+    with pytest.raises(ValueError, match=r"lacks 'region'.*\['HEADERS'\]"):
+        write_with(tenant="acme", region="eu")
+    assert ["'CE_ID'" in message.msg for message in run_checks() if message.id == "outbox.E031"] == [True]
+
+
+@pytest.mark.parametrize("relay", ["polling", "debezium"])
+def test_a_listed_header_is_refused_until_the_connector_has_it(slot, configure, settings, relay):
+    configure(RELAY=relay, DEBEZIUM=settings.OUTBOX["DEBEZIUM"] | {"HEADERS": ["tenant"]})
+    with pytest.raises(ValueError, match="debezium apply"):
+        write_with(tenant="acme")
+
+    routes.record_applied(DB)
+    write_with(tenant="acme")
+
+    assert list(OutboxEvent.objects.using(DB).values_list("route", flat=True)) == ["tally;tenant;"]
+
+
+def test_what_replaced_a_missed_event_on_a_named_topic_is_sent_again_after_it():
+    @dataclass(frozen=True)
+    class Named(Counted, topic="acme.tally"): ...
+
+    write(Named("a", 1), Named("a", 2), Named("a", 3), Named("b", 1), *(Counted("a", n) for n in (1, 2, 3)))
+    rows = OutboxEvent.objects.using(DB).order_by("position")
+    rows.exclude(sequence=2).update(status="PROCESSED")
+    pending = rows.filter(status="PENDING")
+
+    queries.reinsert(DB, queries.with_successors(DB, [row.position for row in pending]))
+
+    assert list(pending.values_list("topic", "sequence")) == [("acme.tally", 2), ("acme.tally", 3), ("", 2)]

@@ -22,6 +22,16 @@ def blocks(page, section=None):
     return re.findall(r"^```(\w*)\n(.*?)^```$", text(page, section), re.MULTILINE | re.DOTALL)
 
 
+def write_files(page, folder, replacements=None):
+    """Save each block that begins with a comment which names its file."""
+    for _, code in blocks(page):
+        if named := re.match(r"(?:#|//) (\S+\.\w+)\n", code):
+            for old, new in (replacements or {}).items():
+                code = code.replace(old, new)
+            (folder / named[1]).parent.mkdir(exist_ok=True)
+            (folder / named[1]).write_text(code)
+
+
 def script(page, section=None):
     return "".join(code for language, code in blocks(page, section) if language == "sh")
 

@@ -1,10 +1,16 @@
 from typing import Any
 
+from django.apps import apps
 from django.core.management.base import BaseCommand, CommandError
 
 from outbox import broker, events
 from outbox.conf import options
 from outbox.errors import Unavailable
+
+
+def _is_foreign(kind: type[events.BaseMessage]) -> bool:
+    """Whether it names its topic, and an owner that is no app of this project."""
+    return bool(kind._meta.topic) and kind._meta.owner not in ("", *(app.label for app in apps.get_app_configs()))
 
 
 class Command(BaseCommand):
@@ -14,7 +20,7 @@ class Command(BaseCommand):
     )
 
     def handle(self, **_: Any) -> None:
-        topics = {broker.topic(aggregate_type) for aggregate_type, _ in events.registry}
+        topics = {broker.topic(kind._meta.stream) for kind in events.registry.values() if not _is_foreign(kind)}
         try:
             absent = broker.create_topics(topics)
             broker.raise_size_limits(topics)
