@@ -136,7 +136,7 @@ def _declare(kind: type[BaseMessage], declared: dict[str, Any]) -> Meta:
         raise TypeError(f'Declare it as class {kind.__name__}({kind.__mro__[1].__name__}, aggregate="", key="").')
     if not re.fullmatch(r"[\w.-]{1,200}", declared["aggregate"], re.ASCII):
         raise TypeError(f"The aggregate of {kind.__name__} names a topic: use letters, digits, '_', '.' or '-'.")
-    return replace(inherited, **{"owner": "", "snapshot": False} | declared) if inherited else Meta(**declared)
+    return replace(replace(inherited, owner="", snapshot=False), **declared) if inherited else Meta(**declared)
 
 
 def _require_sendable(kind: type[BaseMessage], name: str | None) -> None:
