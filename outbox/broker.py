@@ -16,6 +16,7 @@ from kafka.errors import (
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
 )
+from kafka.protocol.metadata import MetadataRequest
 
 from outbox import kafka_options
 from outbox.conf import options
@@ -114,7 +115,8 @@ def create_topics(names: Iterable[str], *, as_consumer: bool = False) -> dict[st
             except (TopicAuthorizationFailedError, ClusterAuthorizationFailedError):
                 absent[name] = Absence("the cluster's ACLs do not let us create it")
             except KafkaError as refusal:
-                absent[name] = Absence(f"the cluster does not let us create it: {refusal}", is_final=False)
+                if not _is_created_on_demand(admin, name):
+                    absent[name] = Absence(f"the cluster does not let us create it: {refusal}", is_final=False)
     if options().create_topics:
         for name, absence in absent.items():
             logger.warning("%s", explain(name, absence))
@@ -172,6 +174,16 @@ def _create(admin: KafkaAdminClient, name: str) -> None:
         except (InvalidConfigurationError, PolicyViolationError) as refusal:
             _report_small(name, refusal)  # Its other events still need the topic.
     admin.create_topics({name: plain})
+
+
+def _is_created_on_demand(admin: KafkaAdminClient, name: str) -> bool:
+    """Some brokers create a topic only when it is asked for. A consumer's own client never asks in that way."""
+    request = MetadataRequest(topics=[MetadataRequest.MetadataRequestTopic(name=name)], allow_auto_topic_creation=True)
+
+    async def ask() -> Any:
+        return await admin._manager.send(request)
+
+    return not admin._manager.run(ask).topics[0].error_code
 
 
 def _report_small(name: str, refusal: object) -> None:

@@ -22,6 +22,8 @@ class Log(NamedTuple):
 class Client(KafkaConsumer):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        # The client takes `allow_auto_create_topics`, and does not hand it to the part that asks for metadata.
+        self._cluster.config["allow_auto_create_topics"] = self.config["allow_auto_create_topics"]
         self._fetcher.PartitionRecords = LenientRecords
         by_leader = self._fetcher._group_list_offset_requests
 

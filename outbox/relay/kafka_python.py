@@ -35,11 +35,12 @@ class KafkaPythonProducer:
                 enable_idempotence=False,
                 batch_size=BATCH_BYTES,  # Batches fill up until flush() sends them.
                 max_request_size=max_request_bytes(),
-                allow_auto_create_topics=options().create_topics,
                 delivery_timeout_ms=timeout_ms,
                 metrics_enabled=False,
             )
         )
+        # As an option of the client, this does not reach the part that asks for metadata.
+        self._kafka._metadata.config["allow_auto_create_topics"] = options().create_topics
 
     def look_up(self, topic: str) -> Outcome:
         try:

@@ -269,3 +269,24 @@ def test_a_raised_size_limit_reaches_the_connector_and_its_topics(shop):
 
     [record] = eventually(lambda: records(shop, "scan"), timeout=60)
     assert len(record.value) > 2_900_000
+
+
+APPLY_WITHOUT_CREATING_TOPICS = """
+from django.conf import settings
+from django.core.management import call_command
+from django.test import override_settings
+
+with override_settings(OUTBOX=settings.OUTBOX | {"CREATE_TOPICS": False}):
+    call_command("debezium", "apply", "--database", "orders")
+"""
+
+
+def test_a_connector_that_creates_no_topics_sends_to_those_that_exist(shop):
+    eventually(lambda: kafka.size("outbox_orders.message", shop.env["KAFKA_BOOTSTRAP_SERVERS"]))
+
+    shop.stack.manage("shell", "-c", APPLY_WITHOUT_CREATING_TOPICS)
+
+    config = httpx.get(f"{shop.env['CONNECT_URL']}/connectors/outbox_orders/config", trust_env=False).json()
+    assert not [name for name in config if name.startswith("topic.creation")]
+    assert shop.outcomes([shop.order(shop.new_product())]) == ["shipped"]
+    shop.stack.manage("debezium", "apply", "--database", "orders")

@@ -138,3 +138,13 @@ def test_without_create_topics_an_event_waits_for_its_topic(configure, publisher
     eventually(lambda: drain(relay) and not unsent())
     read_until(reader, total)
     call_command("create_topics")
+
+
+@pytest.mark.kafka
+def test_without_create_topics_no_connector_is_applied_before_its_own_topics_exist(configure, monkeypatch):
+    call_command("create_topics")
+    configure(CREATE_TOPICS=False, DEBEZIUM={"CONNECT_URL": "http://127.0.0.1:1"})
+    monkeypatch.setattr("outbox.debezium.setup.apply", pytest.fail)
+
+    with pytest.raises(CommandError, match=f"__debezium-heartbeat.{connector.name(DB)} does not exist"):
+        call_command("debezium", "apply", "--database", DB)

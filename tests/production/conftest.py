@@ -10,7 +10,6 @@ import psutil
 import pytest
 import trustme
 from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
-from cryptography.hazmat.primitives import serialization
 
 from config.services import SERVICES
 from stack import environment, unprivileged
@@ -19,7 +18,7 @@ from stack.files import write_private
 from stack.processes import APPLICATION, SERVERS, WORKER_OPTIONS, Layout, Process, python
 from stack.runtime import Stack
 from stack.servers import kafka, postgres
-from tests.support import manual
+from tests.support import certificates, manual
 
 OWNERS = {variable: name if name in SERVICES else "accounts" for variable, name in environment.DATABASES.items()}
 PASSWORDS = {f"{owner.upper()}_DATABASE_PASSWORD": secrets.token_hex() for owner in OWNERS.values()}
@@ -29,10 +28,7 @@ CERTIFICATE = AUTHORITY.issue_cert("127.0.0.1")
 
 
 def secure_broker(home, state):
-    key = serialization.load_pem_private_key(CERTIFICATE.private_key_pem.bytes(), None)
-    pkcs8 = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    pem = key.private_bytes(serialization.Encoding.PEM, *pkcs8) + CERTIFICATE.cert_chain_pems[0].bytes()
-    write_private(home.run / "broker.pem", pem.decode())
+    write_private(home.run / "broker.pem", certificates.keystore(CERTIFICATE))
     addresses = f"PLAINTEXT://{state.address('kafka')},SASL_SSL://{state.address('kafka-secure')}"
     login = "org.apache.kafka.common.security.{} required{};".format
     settings = {
