@@ -192,6 +192,15 @@ services:
       <<: *probe
       test: [CMD, /mailpit, readyz]
 
+  # Stands in for the team that owns the topic of deliveries, by creating it.
+  warehouse:
+    build: .
+    command: python -m stack.warehouse
+    environment:
+      KAFKA_BOOTSTRAP_SERVERS: kafka:9092
+    depends_on:
+      kafka: { condition: service_healthy }
+
   migrate:
     build: .
     command: python manage.py migrate_all
@@ -289,6 +298,15 @@ services:
     command: python manage.py run_consumer inventory-cache
     environment: *inventory
     healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-inventory-cache] }
+
+  consumer-inventory-warehouse:
+    <<: *application
+    command: python manage.py run_consumer inventory-warehouse
+    environment: *inventory
+    depends_on:
+      migrate: { condition: service_completed_successfully }
+      warehouse: { condition: service_completed_successfully }
+    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-inventory-warehouse] }
 
   relay-shipping:
     <<: *application

@@ -4,4 +4,4 @@
 SERVICES = ("orders", "payments", "inventory", "shipping", "notifications")
 
 # Each name is an argument to `manage.py run_consumer`.
-CONSUMERS = (*SERVICES, "payments-cache", "inventory-cache")
+CONSUMERS = (*SERVICES, "payments-cache", "inventory-cache", "inventory-warehouse")

@@ -5,7 +5,7 @@ info:
   version: '1'
   description: 'The messages that Orderbox''s services exchange. A value is Avro in Confluent''s framing: a zero byte,
     the four-byte id of the writer''s schema, and the record. A message can arrive twice or out of order, so tell by ce_id
-    and ce_sequence.'
+    and ce_sequence. A message that is tagged external is another team''s, and has a format of its own.'
 defaultContentType: application/avro
 servers:
   kafka:
@@ -86,6 +86,18 @@ channels:
         $ref: '#/components/messages/shipment_command.CancelShipment'
       CreateShipment:
         $ref: '#/components/messages/shipment_command.CreateShipment'
+  warehouse.stock-received:
+    address: warehouse.stock-received
+    description: Another team owns and writes this topic.
+    messages:
+      StockReceived:
+        name: StockReceived
+        summary: Goods have arrived at the warehouse.
+        tags:
+        - name: external
+        contentType: application/json
+        payload:
+          $ref: '#/components/schemas/StockReceived'
 operations:
   inventory-cache.receive.product:
     action: receive
@@ -338,6 +350,19 @@ operations:
     - $ref: '#/channels/shipment/messages/ShipmentCancelled'
     - $ref: '#/channels/shipment/messages/ShipmentCreated'
     - $ref: '#/channels/shipment/messages/ShipmentRefused'
+  inventory-warehouse.receive.warehouse.stock-received:
+    action: receive
+    channel:
+      $ref: '#/channels/warehouse.stock-received'
+    tags:
+    - name: inventory
+    messages:
+    - $ref: '#/channels/warehouse.stock-received/messages/StockReceived'
+    bindings:
+      kafka:
+        groupId:
+          type: string
+          const: inventory-warehouse
 components:
   messages:
     order.OrderCancelled:
@@ -991,3 +1016,22 @@ components:
         traceparent:
           type: string
           description: W3C trace context.
+    StockReceived:
+      title: StockReceived
+      description: Goods have arrived at the warehouse.
+      type: object
+      properties:
+        delivery_id:
+          anyOf:
+          - type: string
+          - type: integer
+        sku:
+          anyOf:
+          - type: string
+          - type: integer
+        quantity:
+          type: integer
+      required:
+      - delivery_id
+      - sku
+      - quantity

@@ -9,10 +9,10 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.html import format_html, format_html_join
 
 from inventory import services
-from inventory.models import FOLDED_NAME, Product, Reservation
+from inventory.models import FOLDED_NAME, Product, Reservation, StockDelivery
 from outbox.admin.outages import NamesOutages
 from outbox.admin.paging import BoundedPaginator
-from outbox.admin.read_only import SearchesByUUID
+from outbox.admin.read_only import ReadOnlyAdmin, SearchesByUUID
 
 STALE = "Someone else changed this product while the form was open."
 
@@ -102,3 +102,17 @@ class ReservationAdmin(SearchesByUUID):
             "<table><thead><tr><th>SKU</th><th>Quantity</th></tr></thead><tbody>{}</tbody></table>",
             format_html_join("", "<tr><td>{}</td><td>{}</td></tr>", rows),
         )
+
+
+@admin.register(StockDelivery)
+class StockDeliveryAdmin(ReadOnlyAdmin):
+    list_display = fields = ["delivery_id", "sku", "quantity", "created_at"]
+    search_fields = ["delivery_id", "sku"]
+    search_help_text = "A whole delivery id or SKU."
+    ordering = ["-id"]
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[StockDelivery], search_term: str
+    ) -> tuple[QuerySet[StockDelivery], bool]:
+        term = search_term.strip()
+        return queryset.filter(Q(delivery_id=term) | Q(sku=term)) if term else queryset, False

@@ -1,3 +1,4 @@
+import logging
 from collections import Counter
 
 from contracts.inventory import (
@@ -9,10 +10,12 @@ from contracts.inventory import (
     ReservationEvent,
 )
 from contracts.orders import OrderCancelled, OrderCreated, OrderShipped
-from inventory import catalogue, services
+from inventory import catalogue, services, warehouse
 from inventory.models import DATABASE
 from inventory.rows import ProductRowChanged
-from outbox import Consumer, PermanentError
+from outbox import Consumer, PermanentError, current_record
+
+logger = logging.getLogger(__name__)
 
 consumer = Consumer("inventory", using=DATABASE)
 
@@ -35,6 +38,19 @@ def release_stock(event: OrderCancelled) -> None:
 @consumer.on(OrderShipped, publishes=[InventorySold])
 def sell_stock(event: OrderShipped) -> None:
     services.sell(event.order_id)
+
+
+# A consumer of its own, since one whose topic is missing is not healthy, and a shop may have no warehouse.
+# Deliveries add up in any order, so a dead letter need not hold up those with its key.
+warehouse_consumer = Consumer("inventory-warehouse", using=DATABASE, pass_dead_letters=True)
+
+
+@warehouse_consumer.on_topic(warehouse.TOPIC, warehouse.StockReceived, unique="delivery_id", publishes=[ProductChanged])
+def receive_stock(delivery: warehouse.StockReceived | None) -> None:
+    if delivery is None:
+        logger.info("Ignored a tombstone for the key %r: it takes no goods back", current_record().key)
+        return
+    services.receive(str(delivery.delivery_id), str(delivery.sku), delivery.quantity)
 
 
 # Redoes the invalidations that a crash or a Redis outage lost. It pauses while Redis is down, so it

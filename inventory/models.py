@@ -8,6 +8,7 @@ from contracts.limits import MAX_SKU_LENGTH
 DATABASE = "inventory"
 MAX_NAME_LENGTH = 255
 MAX_ON_HAND = 1_000_000_000
+MAX_DELIVERY_ID_LENGTH = 255
 FOLDED_NAME = Collate(Upper("name"), "C")  # In this collation an index can find a prefix.
 
 # No URL could name such a product: a final slash is optional on every route, and clients resolve dot segments.
@@ -99,3 +100,21 @@ class ReservationLine(models.Model):
 
     def __str__(self) -> str:
         return f"{self.quantity} of {self.product}"
+
+
+class StockDelivery(models.Model):
+    """Goods that have been added to the stock. The row is never purged, so a repeat is known however late it comes."""
+
+    delivery_id = models.CharField(max_length=MAX_DELIVERY_ID_LENGTH, unique=True, db_collation="C")
+    # Not a foreign key, since the row has to outlive its product.
+    sku = models.CharField("SKU", max_length=MAX_SKU_LENGTH, db_index=True, db_collation="C")
+    quantity = models.PositiveIntegerField()
+    created_at = models.DateTimeField("added at", auto_now_add=True)
+
+    class Meta:
+        verbose_name = "delivery"
+        verbose_name_plural = "deliveries"
+        constraints = [models.CheckConstraint(name="delivered_quantity_positive", condition=Q(quantity__gt=0))]
+
+    def __str__(self) -> str:
+        return f"Delivery {self.delivery_id}"

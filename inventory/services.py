@@ -1,5 +1,6 @@
 """Every change to stock. Each step commits its rows and its event together, then invalidates the cache."""
 
+import logging
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from uuid import UUID
@@ -16,9 +17,11 @@ from contracts.inventory import (
 )
 from inventory import queries
 from inventory.catalogue import cache
-from inventory.models import DATABASE, Product, Reservation, ReservationLine
-from outbox import origin, publish
+from inventory.models import DATABASE, MAX_ON_HAND, Product, Reservation, ReservationLine, StockDelivery
+from outbox import PermanentError, origin, publish
 from outbox.transactions import watched_transaction
+
+logger = logging.getLogger(__name__)
 
 Precondition = Callable[[Product | None], bool]
 
@@ -32,6 +35,14 @@ class BelowReserved(Exception):
 
     def __init__(self, reserved: int) -> None:
         super().__init__(f"Orders have reserved {reserved}, so the count on hand cannot be less.")
+
+
+class UnknownProduct(PermanentError):
+    pass
+
+
+class TooMuchStock(PermanentError):
+    pass
 
 
 @origin("PUT /products/{sku}", publishes=[ProductChanged])
@@ -73,6 +84,29 @@ def announce_catalogue() -> int:
 
 def _announce(product: Product) -> None:
     publish(ProductChanged(sku=product.sku, name=product.name, price=product.price), using=DATABASE)
+
+
+@transaction.atomic(using=DATABASE, savepoint=False)
+def receive(delivery_id: str, sku: str, quantity: int) -> None:
+    """Add a delivery to what is on hand, unless one with its id has ever been added."""
+    # The loser of a race for one id waits for the winner's commit, and then finds the winner's row.
+    goods = {"sku": sku, "quantity": quantity}
+    first, is_new = StockDelivery.objects.get_or_create(delivery_id=delivery_id, defaults=goods)
+    if not is_new:
+        logger.info("Dropped a repeat of the delivery %r, which was added at %s", delivery_id, first.created_at)
+        return
+    which = f"The delivery {delivery_id!r} brings {quantity}."  # Admin groups errors by their first line.
+    product = Product.objects.select_for_update(no_key=True).filter(sku=sku).first()
+    if product is None:
+        raise UnknownProduct(f"No product has the SKU {sku!r}. Create it, then retry.\n{which}")
+    if product.on_hand + quantity > MAX_ON_HAND:
+        raise TooMuchStock(
+            f"{sku!r} has {product.on_hand} on hand, and would pass the limit of {MAX_ON_HAND}.\n{which}"
+        )
+    Product.objects.filter(pk=product.pk).update(on_hand=product.on_hand + quantity)
+    product.refresh_from_db()
+    _announce(product)
+    cache.invalidate_on_commit({sku: product.version})
 
 
 @transaction.atomic(using=DATABASE, savepoint=False)

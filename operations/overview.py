@@ -37,6 +37,11 @@ class Reader:
     consumer: Consumer
     status: Probe[status.ConsumerStatus]
     lag_by_topic: Probe[dict[str, int] | None]
+    kafka: Probe[dict[Partition, Log]]
+
+    @property
+    def missing_topics(self) -> list[str]:
+        return [] if self.kafka.value is None else status.missing_topics(self.consumer, self.kafka.value)
 
     @property
     def lag(self) -> int | None:
@@ -53,7 +58,9 @@ class Overview:
         self.stuck_orders = Probe(Order.objects.filter(STUCK)[: status.MAX_COUNT].count)
         self.outboxes = {alias: Probe(_outbox, alias) for alias in databases()}
         self.debezium = [Probe(health.check, alias) for alias in databases()]
-        self.readers = [Reader(c, Probe(status.of_consumer, c), Probe(_lag, c, self.kafka)) for c in reading]
+        self.readers = [
+            Reader(c, Probe(status.of_consumer, c), Probe(_lag, c, self.kafka), self.kafka) for c in reading
+        ]
 
     @property
     def connectors(self) -> list[health.Health]:

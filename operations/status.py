@@ -6,7 +6,9 @@ from datetime import datetime, timedelta
 from django.db.models import Count, Max, Min, Sum
 from django.utils import timezone
 
+from outbox import broker
 from outbox.consumers import Consumer
+from outbox.inbox.client import Log, Partition
 from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage, SkipCount
 from outbox.relay.queries import oldest_sendable_age
 
@@ -60,6 +62,11 @@ def of_consumer(consumer: Consumer) -> ConsumerStatus:
         of_unknown_types=unknown.aggregate(total=Sum("messages", default=0))["total"],
         seen_at=_seen_at(consumer.name, consumer.using),
     )
+
+
+def missing_topics(consumer: Consumer, logs: dict[Partition, Log]) -> list[str]:
+    """Kafka also hides a topic that the client may not describe."""
+    return sorted(set(broker.topics_of(consumer)) - {topic for topic, _ in logs})
 
 
 def _seen_at(worker: str, using: str) -> datetime | None:

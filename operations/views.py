@@ -7,7 +7,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from operations.flowmap.diagram import draw
-from operations.flowmap.messages import messages
+from operations.flowmap.messages import feeds, messages
 from operations.overview import Overview
 from operations.timeline import Timeline
 from orders.models import Order
@@ -37,7 +37,7 @@ def timeline(request: HttpRequest, order_id: str) -> HttpResponse:
 
 @permission_required("outbox.view_outboxevent", raise_exception=True)
 def flows(request: HttpRequest) -> HttpResponse:
-    return _page(request, "flows", title="Flow map", diagram=draw(steps()), map=messages(steps()))
+    return _page(request, "flows", title="Flow map", diagram=draw(steps()), map=messages(steps()), feeds=feeds(steps()))
 
 
 def _page(request: HttpRequest, name: str, **context: Any) -> HttpResponse:

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
 
-from stack import environment, ports, sample, supervision
+from stack import environment, ports, sample, supervision, warehouse
 from stack.errors import StackError
 from stack.files import locked, readable_by_all
 from stack.home import Home, State
@@ -66,7 +66,9 @@ class Stack:
             with step("Migrating"):
                 self._run_logged("migrate", "config", "migrate_all")
                 self._run_logged("seed", "stack.seed")
-            self.use_relay(relay or self.home.load().relay)
+                if (state := self.home.load()).broker != "memory":  # That one creates it each time it starts.
+                    warehouse.create_topic(state.bootstrap_servers())
+            self.use_relay(relay or state.relay)
             with step("Starting web, relay, beat, worker and the consumers"):
                 self.start(*(process.name for process in self.layout.application))
             with step("Following a sample order"):

@@ -7,7 +7,7 @@ so all the while that Kafka and the gateway were read in between, and what disag
 import time
 from collections.abc import Iterator
 
-from operations.audit import databases, event_rules, order_rules
+from operations.audit import databases, deliveries, event_rules, order_rules
 from operations.audit.evidence import Evidence, Window
 from operations.audit.gateway import Gateway
 from operations.audit.rule import DATABASES, GATEWAY, IN_FLIGHT, KAFKA, VIOLATION, WAITING, Rule
@@ -16,7 +16,7 @@ from outbox.conf import options
 from outbox.errors import Unavailable
 
 RECHECKED = (*event_rules.RULES, *order_rules.RULES)
-RULES = (*RECHECKED, order_rules.STOCK_ADDS_UP)
+RULES = (*RECHECKED, order_rules.STOCK_ADDS_UP, *deliveries.RULES)
 ROUNDS = 3
 
 
@@ -67,8 +67,22 @@ class Audit:
                 f"WITH found (key, at, detail) AS ({query}) INSERT INTO verdicts SELECT key, ?, ?, detail FROM found",
                 (order_rules.STOCK_ADDS_UP.name, VIOLATION),
             )
+        self._judge_deliveries()
         self._judge()
         self._keep_suspects()
+
+    def _judge_deliveries(self) -> None:
+        deliveries.read(self.evidence)
+        sql, within = self.evidence.sql, "at >= :since AND at < :until"
+        counted = sql.execute(f"SELECT count(*) FROM deliveries WHERE {within}", self.window._asdict())
+        self.examined["deliveries"] = counted.fetchone()[0]
+        for rule in filter(self.checked, deliveries.RULES):
+            for verdict, query in _queries(rule):
+                sql.execute(
+                    f"""WITH hits (key, at, detail) AS ({query})
+                        INSERT INTO verdicts SELECT key, :rule, :verdict, detail FROM hits WHERE {within}""",
+                    _parameters(rule, verdict) | self.window._asdict(),
+                )
 
     def _look_again(self) -> None:
         evidence = self.evidence
@@ -110,11 +124,7 @@ class Audit:
                 evidence.sql.execute(
                     f"""WITH hits (key, at, detail) AS ({query})
                         INSERT INTO found SELECT key, at, :rule, :verdict, detail FROM hits""",
-                    {
-                        "rule": rule.name,
-                        "verdict": verdict,
-                        "ids_kept_since": time.time() - options().keep_processed.total_seconds(),
-                    },
+                    _parameters(rule, verdict),
                 )
         # Work from outside the window excuses too. With min(), SQLite gives the row that has it: in flight first.
         evidence.derive(
@@ -131,6 +141,11 @@ class Audit:
                 FROM found f LEFT JOIN excuses e USING (key) WHERE at >= ? AND at < ?""",
             self.window,
         )
+
+
+def _parameters(rule: Rule, verdict: str | None) -> dict[str, object]:
+    ids_kept_since = time.time() - options().keep_processed.total_seconds()
+    return {"rule": rule.name, "verdict": verdict, "ids_kept_since": ids_kept_since}
 
 
 def _queries(rule: Rule) -> Iterator[tuple[str | None, str]]:

@@ -31,6 +31,11 @@ TABLES = KEYED | {
     "offsets": "consumer, topic, part, topic_id, position, PRIMARY KEY (consumer, topic, part)",
     "logs": "aggregate, part, topic, topic_id, PRIMARY KEY (aggregate, part)",
     "miscounted": "key, reserved, held",
+    # Here a `key` is a delivery's id. An announcement is a record of the warehouse's topic.
+    "announcements": "key, id, sku, quantity, at, topic_id, part, position",
+    "deliveries": "key, sku, quantity, at",
+    "held_deliveries": "id PRIMARY KEY",
+    "restocks": "key, at",
     "subscriptions": "consumer, aggregate, snapshot, start",
     "scope": "key PRIMARY KEY",
     "findings": "key, rule, verdict, detail",

@@ -1,19 +1,21 @@
-"""Copies the headers of Kafka's records into the evidence. It joins no group, commits nothing and creates no topic."""
+"""Copies Kafka's records into the evidence. It joins no group, commits nothing and creates no topic."""
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
 from kafka import TopicPartition
 
+from inventory import warehouse
+from operations.audit import deliveries
 from operations.audit.evidence import CLOCK_MARGIN, Evidence, Window
 from outbox import broker, events
 from outbox.conf import databases, options
 from outbox.debezium import slots
 from outbox.errors import Unavailable
-from outbox.inbox.client import Client
+from outbox.inbox.client import Client, Log
 from outbox.inbox.messages import Message
 from outbox.inbox.records import Record
 
@@ -37,6 +39,7 @@ class Topics:
         self._evidence = evidence
         self._since = window.since - CLOCK_MARGIN
         self._positions: Offsets = {}
+        self._has_deliveries = False
 
     def read(self) -> None:
         if options().relay == "debezium" and options().debezium.delete_at_once:
@@ -46,6 +49,9 @@ class Topics:
         aggregates -= {capture.aggregate_type for capture in options().debezium.captures}
         with broker.reachable(), _connect("read_committed") as kafka:
             existing = kafka.topics()
+            if warehouse.TOPIC in existing and not self._has_deliveries:
+                self._copy_deliveries(kafka)
+            self._has_deliveries = True  # They are judged at the first look.
             names = {broker.topic(name): name for name in aggregates if broker.topic(name) in existing}
             partitions = [TopicPartition(name, n) for name in names for n in kafka.partitions_for_topic(name)]
             if not partitions:
@@ -53,10 +59,8 @@ class Topics:
             logs = kafka.logs(partitions)
             self._evidence.add("logs", ((names[t], n, t, log.topic_id) for (t, n), log in logs.items()))
             for partition in partitions:
-                log = logs[partition]
                 if partition not in self._positions:
-                    first = _first_since(kafka, partition, self._since) if self._since > 0 else None
-                    self._positions[partition] = first.offset if first else log.end if self._since > 0 else log.start
+                    self._positions[partition] = self._start(kafka, partition, logs[partition])
             self._copy(kafka, self._positions, {p: logs[p].end for p in partitions}, stable=True)
             self._copy_unstable(partitions)
             # Afterwards, since retention goes on while we read.
@@ -64,6 +68,22 @@ class Topics:
                 oldest, name = _first_since(kafka, partition, 0), names[partition.topic]
                 horizon = (oldest.timestamp / 1000 if oldest else time.time()) + CLOCK_MARGIN
                 self._evidence.horizons[name] = max(horizon, self._evidence.horizons.get(name, -math.inf))
+
+    def _start(self, kafka: Client, partition: TopicPartition, log: Log) -> int:
+        if self._since <= 0:
+            return log.start
+        first = _first_since(kafka, partition, self._since)
+        return int(first.offset) if first else log.end
+
+    def _copy_deliveries(self, kafka: Client) -> None:
+        partitions = [TopicPartition(warehouse.TOPIC, n) for n in kafka.partitions_for_topic(warehouse.TOPIC)]
+        logs = kafka.logs(partitions)
+
+        def store(records: list[Any]) -> None:
+            self._evidence.add("announcements", deliveries.announcements(records, logs[partitions[0]].topic_id))
+
+        starts = {partition: self._start(kafka, partition, logs[partition]) for partition in partitions}
+        _read(kafka, starts, {partition: logs[partition].end for partition in partitions}, store)
 
     def _copy_unstable(self, partitions: list[TopicPartition]) -> None:
         """An open transaction hides all that follows it from consumers. The relay's records there are not lost."""
@@ -73,25 +93,29 @@ class Topics:
             self._copy(kafka, dict(self._positions), ends, stable=False)
 
     def _copy(self, kafka: Client, positions: Offsets, ends: Offsets, *, stable: bool) -> None:
-        """Read up to the ends, and move the positions along."""
-        if not (ends := {partition: end for partition, end in ends.items() if positions[partition] < end}):
-            return
-        kafka.assign(list(ends))
-        for partition in ends:
-            kafka.seek(partition, positions[partition])
-        deadline = time.monotonic() + PATIENCE
-        while ends:
-            for records in kafka.poll(timeout_ms=200, max_records=2000).values():
-                self._evidence.add("records", _rows(records, stable))
-            for partition, end in list(ends.items()):
-                position = kafka.position(partition, timeout_ms=PATIENCE * 1000) or 0
-                if position > positions[partition]:
-                    positions[partition], deadline = position, time.monotonic() + PATIENCE
-                if position >= end:
-                    kafka.pause(partition)
-                    del ends[partition]
-            if ends and time.monotonic() > deadline:
-                raise Unavailable(f"Kafka: {next(iter(ends)).topic} gave no record for {PATIENCE} s")
+        _read(kafka, positions, ends, lambda records: self._evidence.add("records", _rows(records, stable)))
+
+
+def _read(kafka: Client, positions: Offsets, ends: Offsets, store: Callable[[list[Any]], None]) -> None:
+    """Read up to the ends, and move the positions along."""
+    if not (ends := {partition: end for partition, end in ends.items() if positions[partition] < end}):
+        return
+    kafka.assign(list(ends))
+    for partition in ends:
+        kafka.seek(partition, positions[partition])
+    deadline = time.monotonic() + PATIENCE
+    while ends:
+        for records in kafka.poll(timeout_ms=200, max_records=2000).values():
+            store(records)
+        for partition, end in list(ends.items()):
+            position = kafka.position(partition, timeout_ms=PATIENCE * 1000) or 0
+            if position > positions[partition]:
+                positions[partition], deadline = position, time.monotonic() + PATIENCE
+            if position >= end:
+                kafka.pause(partition)
+                del ends[partition]
+        if ends and time.monotonic() > deadline:
+            raise Unavailable(f"Kafka: {next(iter(ends)).topic} gave no record for {PATIENCE} s")
 
 
 def _connect(isolation_level: str) -> closing[Client]:

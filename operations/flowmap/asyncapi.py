@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from operations.flowmap.messages import Message, messages
+import msgspec
+
+from operations.flowmap.messages import Feed, Message, feeds, messages
 from outbox.broker import topic
 from outbox.conf import options
 from outbox.flows import Step
@@ -27,14 +29,14 @@ HEADERS = {
 DESCRIPTION = (
     "The messages that Orderbox's services exchange. A value is Avro in Confluent's framing: a zero byte, the "
     "four-byte id of the writer's schema, and the record. A message can arrive twice or out of order, so tell by "
-    "ce_id and ce_sequence."
+    "ce_id and ce_sequence. A message that is tagged external is another team's, and has a format of its own."
 )
 
 
 def document(steps: Sequence[Step], schema_of: Callable[[Message], str]) -> Json:
     """`schema_of` gives the address of a message's Avro schema, relative to the document."""
     found = sorted(messages(steps), key=lambda message: message.id)
-    return {
+    described: Json = {
         "asyncapi": "3.0.0",
         "info": {"title": "Orderbox", "version": "1", "description": DESCRIPTION},
         "defaultContentType": "application/avro",
@@ -66,6 +68,35 @@ def document(steps: Sequence[Step], schema_of: Callable[[Message], str]) -> Json
             },
         },
     }
+    for feed in feeds(steps):
+        _add_feed(described, feed)
+    return described
+
+
+def _add_feed(described: Json, feed: Feed) -> None:
+    """Another team's topic, with the fields that we need of it."""
+    message: Json = {"name": feed.name, "summary": feed.summary, "tags": [{"name": "external"}]}
+    if feed.handler.format == "json":
+        [payload], schemas = msgspec.json.schema_components(
+            [feed.handler.kind], ref_template="#/components/schemas/{name}"
+        )
+        described["components"]["schemas"] |= schemas
+        message |= {"contentType": "application/json", "payload": payload}
+    channel = described["channels"].setdefault(
+        feed.topic, {"address": feed.topic, "description": "Another team owns and writes this topic.", "messages": {}}
+    )
+    channel["messages"][feed.name] = message
+    operation = described["operations"].setdefault(
+        f"{feed.step.consumer}.receive.{feed.topic}",
+        {
+            "action": "receive",
+            "channel": _ref(f"channels/{feed.topic}"),
+            "tags": [{"name": feed.step.service}],
+            "messages": [],
+            "bindings": {"kafka": {"groupId": _constant(f"{options().group_prefix}{feed.step.consumer}")}},
+        },
+    )
+    operation["messages"].append(_ref(f"channels/{feed.topic}/messages/{feed.name}"))
 
 
 def _operations(found: Sequence[Message]) -> Json:

@@ -59,7 +59,9 @@ def draw(steps: Sequence[Step]) -> SafeString:
     colours, found = _palette(steps), messages(steps)
     ids = {message.kind: message.id for message in found}
     nodes = {
-        step.id: Node("origin", step.topic or step.name, colours[step.service]) for step in steps if not step.trigger
+        step.id: Node("origin", step.topic or step.name, OUTSIDE if step.topic else colours[step.service])
+        for step in steps
+        if not step.trigger
     }
     nodes |= {message.id: _node(message, colours) for message in found}
     edges: dict[Edge, list[Step]] = {}

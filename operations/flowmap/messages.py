@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from outbox import consumers
+from outbox.consumers import Handler
 from outbox.events import BaseMessage, Command
 from outbox.flows import Step
 
@@ -37,9 +39,7 @@ class Message:
 
     @property
     def summary(self) -> str:
-        text = inspect.cleandoc(self.kind.__doc__ or "")
-        # A dataclass without a docstring is given its signature as one, which would change with every field.
-        return "" if text.startswith(f"{self.name}(") else " ".join(text.split("\n\n")[0].split())
+        return _summary(self.kind, self.name)
 
 
 def messages(steps: Sequence[Step]) -> list[Message]:
@@ -49,3 +49,36 @@ def messages(steps: Sequence[Step]) -> list[Message]:
         for kind in kinds
     )
     return sorted(found, key=lambda message: (message.service, message.id))
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Another team's topic, as one handler reads it."""
+
+    step: Step
+    topic: str
+    handler: Handler
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.handler.kind, "__name__", "Record"))
+
+    @property
+    def summary(self) -> str:
+        return _summary(self.handler.kind, self.name)
+
+
+def feeds(steps: Sequence[Step]) -> list[Feed]:
+    return [
+        Feed(handler.step, topic, handler)
+        for _, consumer in sorted(consumers.registry.items())
+        for topic, stream in consumer._streams().items()
+        for handler in consumer._foreign.get(stream, {}).values()
+        if handler.step in steps
+    ]
+
+
+def _summary(kind: object, name: str) -> str:
+    text = inspect.cleandoc(kind.__doc__ or "")
+    # A dataclass without a docstring is given its signature as one, which would change with every field.
+    return "" if text.startswith(f"{name}(") else " ".join(text.split("\n\n")[0].split())

@@ -14,6 +14,7 @@ GAUGES = {
     "debezium_connector_state": "1 for the state that Kafka Connect reports.",
     "debezium_retained_wal_bytes": "The WAL that PostgreSQL keeps for the database's replication slot.",
     "consumer_lag_messages": "Records in Kafka beyond the offsets in the consumer's database.",
+    "consumer_topic_missing": "1 if Kafka lacks a topic that the consumer reads, or does not show it to this client.",
     "consumer_retrying_messages": "Messages that have failed and will be tried again.",
     "consumer_waiting_messages": "Messages that wait for an earlier one of their aggregate.",
     "consumer_dead_letters": "Messages that wait for an operator.",

@@ -1,13 +1,14 @@
+import math
 from collections.abc import Callable
 from functools import partial
 
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from operations import celery_progress, probes
+from operations import celery_progress, probes, status
 from operations.metrics import readers
 from operations.metrics.catalogue import Reading, families
-from outbox import consumers
+from outbox import broker, consumers
 from outbox.conf import databases
 from outbox.inbox import lag
 from outbox.inbox.client import Log, Partition
@@ -31,7 +32,28 @@ class Scrape(Collector):
             # Lag takes Kafka and a database. Asked in one step, either's outage would be blamed on both.
             lags = {alias: partial(_lags, alias, logs) for alias in databases() if alias in answers}
             parts += probes.ask("Reading the lag", lags, timeout=LAG_TIMEOUT).values()
-        return families(readings + [reading for part in parts for reading in part])
+            parts.append(_missing_topics(logs))
+        unused = _ages_of_the_unused(logs if isinstance(logs, dict) else {})
+        return families(readings + [reading for part in parts for reading in part if reading not in unused])
+
+
+def _missing_topics(logs: dict[Partition, Log]) -> list[Reading]:
+    return [
+        Reading("consumer_topic_missing", topic in missing, {"consumer": name, "topic": topic})
+        for name, consumer in consumers.registry.items()
+        for missing in [status.missing_topics(consumer, logs)]
+        for topic in broker.topics_of(consumer)
+    ]
+
+
+def _ages_of_the_unused(logs: dict[Partition, Log]) -> list[Reading]:
+    """A consumer that has never worked, and reads only other teams' topics that are not there, has not stalled."""
+    present = {topic for topic, _ in logs}
+    return [
+        Reading("consumer_progress_age_seconds", math.inf, {"consumer": name})
+        for name, consumer in consumers.registry.items()
+        if not consumer._aggregate_types() and present.isdisjoint(broker.topics_of(consumer))
+    ]
 
 
 def _lags(alias: str, logs: dict[Partition, Log]) -> list[Reading]:

@@ -1,7 +1,8 @@
-"""Keeps orders arriving while the faults strike, and times how soon work resumes after each."""
+"""Keeps orders and deliveries arriving while the faults strike, and times how soon work resumes after each."""
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -11,8 +12,10 @@ import psycopg
 
 from stack.chaos.customers import PLENTIFUL, Customers, Purchase
 from stack.chaos.shop import Shop
+from stack.warehouse import Warehouse
 
 ORDERS_PER_SECOND = 15
+DELIVERIES_PER_SECOND = 2
 CLIENTS = 16
 # Past so many unfinished orders, customers wait. The load can saturate a small machine, and a recovery would then time
 # the queue for a core, so it eases while the probes are under way.
@@ -34,6 +37,30 @@ def running(customers: Customers, shop: Shop, seed: int) -> Iterator[None]:
         finally:
             stop.set()
     arrivals.result()
+
+
+@contextmanager
+def restocking(warehouse: Warehouse, seed: int) -> Iterator[Counter[str]]:
+    """Yields how much of each product has been delivered. A third of the records repeat an earlier delivery."""
+    stop, random, delivered = threading.Event(), Random(seed), Counter[str]()
+
+    def deliver() -> None:
+        made: list[tuple[str, str, int]] = []
+        while not stop.wait(1 / DELIVERIES_PER_SECOND):
+            sku, quantity = random.choice(list(PLENTIFUL)), random.randint(1, 9)
+            made.append((f"D-{len(made)}", sku, quantity))
+            delivered[sku] += quantity
+            for delivery in (made[-1], *random.sample(made, len(made) % 2)):
+                warehouse.deliver(*delivery)
+
+    with ThreadPoolExecutor(1) as thread:
+        deliveries = thread.submit(deliver)
+        try:
+            yield delivered
+        finally:
+            stop.set()
+    deliveries.result()
+    warehouse.flush()
 
 
 def _arrive(customers: Customers, shop: Shop, random: Random, stop: threading.Event) -> None:

@@ -13,6 +13,7 @@ def lines(
 ) -> Iterator[str]:
     rows = {
         "orders": _tally(order.outcome for order in orders.values()),
+        "deliveries": f"{audit['examined'].get('deliveries', 0):,}",
         "faults": _tally(strike.fault.kind for strike in strikes),
         "duplicates absorbed": f"{audit['examined'].get('duplicates', 0):,} messages, {replays:,} requests",
         **{kind: f"{sum(found == kind for found, _ in findings):,}" for kind in KINDS},

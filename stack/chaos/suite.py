@@ -13,6 +13,7 @@ from stack.chaos.shop import Shop
 from stack.chaos.verdict import Finding, Strike
 from stack.progress import console, step
 from stack.runtime import Stack
+from stack.warehouse import Warehouse
 
 HEALING_SECONDS = 180  # A mail whose worker was killed waits a minute for its lease to end.
 
@@ -44,7 +45,8 @@ def _run(stack: Stack, vandal: Vandal, options: Options) -> tuple[list[str], boo
     samples = shop.orders().keys()
     with step("Stocking the shelves"):
         customers.stock_the_shelves()
-    with load.running(customers, shop, options.seed):
+    warehouse = Warehouse(stack.env["KAFKA_BOOTSTRAP_SERVERS"])
+    with load.restocking(warehouse, options.seed) as delivered, load.running(customers, shop, options.seed):
         strikes = _strike(vandal, customers, shop, options)
     findings = [] if options.sabotage else _hidden_by_twins(vandal, customers, shop)
     with step("Waiting for the work to end, and auditing"):
@@ -54,7 +56,7 @@ def _run(stack: Stack, vandal: Vandal, options: Options) -> tuple[list[str], boo
     findings += [
         *verdict.of_audit(audit),
         *verdict.of_orders(customers, orders),
-        *verdict.of_stock(customers.purchases, orders, shop.on_hand(), shown),
+        *verdict.of_stock(customers.purchases, orders, shop.on_hand(), shown, delivered),
         *verdict.of_strikes(strikes, options.resume_within),
     ]
     return list(report.lines(orders, strikes, findings, audit, customers.replays)), not findings

@@ -23,6 +23,8 @@ KIND_OF_RULE = {
     "sequences_have_no_gaps": LOST,
     "consumers_apply_every_event": LOST,
     "consumers_apply_nothing_twice": DOUBLED,
+    "deliveries_take_effect": LOST,
+    "no_delivery_counts_twice": DOUBLED,
     "no_order_is_charged_twice": CHARGED_TWICE,
     "stock_adds_up": OVERSOLD,
 }
@@ -82,14 +84,19 @@ def of_orders(customers: Customers, orders: Mapping[str, Order]) -> Iterator[Fin
 
 
 def of_stock(
-    purchases: list[Purchase], orders: Mapping[str, Order], on_hand: Mapping[str, int], shown: Mapping[str, int]
+    purchases: list[Purchase],
+    orders: Mapping[str, Order],
+    on_hand: Mapping[str, int],
+    shown: Mapping[str, int],
+    delivered: Mapping[str, int],
 ) -> Iterator[Finding]:
     """`shown` is what the API, and so the cache, says is available."""
     shipped: Counter[str] = Counter()
     for purchase in purchases:
         if (order := orders.get(purchase.answers[0]["id"])) and order.outcome == "shipped":
             shipped.update(purchase.basket)
-    for sku, stocked in (PLENTIFUL | SCARCE).items():
+    for sku, at_first in (PLENTIFUL | SCARCE).items():
+        stocked = at_first + delivered.get(sku, 0)
         if not on_hand[sku] == shown[sku] == stocked - shipped[sku]:
             counts = f"{stocked} stocked, {shipped[sku]} shipped, {on_hand[sku]} on hand, {shown[sku]} shown"
             yield OVERSOLD if shipped[sku] > stocked else OTHER, f"{sku}: {counts}"

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 
 from confluent_kafka import Producer
 
+from stack import warehouse
 from stack.ports import HOST
 
 
@@ -18,7 +19,7 @@ async def pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> No
 
 async def serve(port: int) -> None:
     owner = Producer({"test.mock.num.brokers": 1})  # The cluster lives as long as this client.
-    (broker,) = owner.list_topics(timeout=10).brokers.values()
+    (broker,) = owner.list_topics(warehouse.TOPIC, timeout=10).brokers.values()  # Asking for a topic creates it.
 
     # The cluster picks a new port on each start, so clients find it through one that stays the same.
     async def forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

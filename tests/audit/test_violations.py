@@ -7,6 +7,7 @@ import pytest
 from django.db import transaction
 
 from contracts.inventory import InventoryReserved
+from inventory.models import StockDelivery
 from operations.audit.auditor import RULES
 from outbox import publish
 from outbox.inbox.messages import Message
@@ -43,6 +44,8 @@ EXPECTED = [
     ("wrong status", "money_agrees", "its payment is voided"),
     ("not sold", "stock_agrees", "its stock is released"),
     ("sold twice", "stock_agrees", "the order is for 2 x KETTLE, and 4 x KETTLE is sold"),
+    ("lost delivery", "deliveries_take_effect", "has read past 5 x KETTLE"),
+    ("doubled delivery", "no_delivery_counts_twice", "recorded 2 times"),
     ("product", "stock_adds_up", "2 are reserved, and reservations add up to 0"),
 ]
 
@@ -54,13 +57,15 @@ def with_headers(record, **changes):
 @pytest.fixture(scope="module")
 def wronged(request):
     with open_world(request) as world:
-        ids = defaultdict(world.order, product="MUG")
+        ids = defaultdict(world.order, product="MUG", **{f"{it} delivery": it for it in ("lost", "doubled")})
         world.stock("MUG")
         ids["held for nothing"] = world.order(card="pm_card_chargeDeclined")
         for name in ("innocent", *(name for name, _, _ in EXPECTED)):
             ids[name]
         sql("orders", "UPDATE outbox_event SET status = 'PROCESSED' WHERE aggregate_id = %s", ids["never sent"])
         world.lost.add(("inventory", ids["offset first"]))
+        world.lost.add(("inventory-warehouse", "lost"))
+        world.deliver("lost"), world.deliver("doubled")
         forget(ids["no outbox"])
         world.relay()
         forget(ids["rolled back"])
@@ -87,6 +92,7 @@ def plant(world, ids):
     again.state = "dead"
     again.save(using="inventory")
     kafka.produce([with_headers(world.record(ids["number reused"], "OrderCreated"), ce_id=str(uuid.uuid4()))])
+    StockDelivery.objects.create(delivery_id=" doubled", sku="KETTLE", quantity=5)
     world.hold(ids["two holds"])
     world.hold(ids["spare intent"], confirm=False)
     world.hold(ids["held for nothing"])

@@ -5,6 +5,7 @@ import json
 import uuid
 from contextlib import ExitStack, closing, contextmanager
 from decimal import Decimal
+from unittest.mock import patch
 
 import pytest
 from django.conf import settings
@@ -14,17 +15,21 @@ from django.test import override_settings
 from kafka import KafkaConsumer, TopicPartition
 
 from config.services import CONSUMERS, SERVICES
+from inventory import warehouse
+from inventory.handlers import warehouse_consumer
 from inventory.services import put_product
 from orders.checkout import place_order
 from orders.pricing import Item
 from outbox import broker, consumers, events
 from outbox.inbox import batches, offsets
 from outbox.inbox.records import Record
+from outbox.messages import streams
 from outbox.models import Offset
 from outbox.relay.core import Relay
 from payments import settlement
 from payments.worker import worker
 from tests.gateway.running import run_gateway
+from tests.support.kafka import produce
 from tests.support.waiting import eventually
 
 MARKS = [pytest.mark.django_db(databases=SERVICES), pytest.mark.kafka]
@@ -34,7 +39,7 @@ class World:
     def __init__(self, gateway, gateway_file, relays, kafka):
         self.gateway_file = gateway_file
         self.gateway, self._relays, self._kafka = gateway, relays, kafka
-        self.topics = sorted({broker.topic(aggregate) for aggregate, _ in events.registry})
+        self.topics = sorted({broker.topic(aggregate) for aggregate, _ in events.registry} | {warehouse.TOPIC})
         self.records = []
         self.lost = set()  # Consumer and key. The offset moves past such records, and nothing else is done.
         broker.create_topics(self.topics)
@@ -47,6 +52,10 @@ class World:
     def order(self, sku="KETTLE", card="pm_card_visa"):
         items = [Item(sku=sku, quantity=2)]
         return str(place_order(customer_id=1, customer_email="", items=items, payment_method=card).order.id)
+
+    def deliver(self, delivery_id, sku="KETTLE", quantity=5):
+        value = json.dumps({"delivery_id": delivery_id, "sku": sku, "quantity": quantity}).encode()
+        produce([Record(warehouse.TOPIC, 0, 0, str(delivery_id).encode(), value, [])])
 
     def relay(self):
         return sum(sum(iter(relay.run_once, 0)) for relay in self._relays)
@@ -95,6 +104,17 @@ class World:
 
 
 @contextmanager
+def own_warehouse_topic(name):
+    """Its name takes no prefix, and the broker is shared."""
+    [handlers] = warehouse_consumer._foreign.values()
+    with (
+        patch.object(warehouse, "TOPIC", name),
+        patch.object(warehouse_consumer, "_foreign", {streams.named(name): handlers}),
+    ):
+        yield
+
+
+@contextmanager
 def open_world(request):
     """For a fixture that a module shares. Its rows are committed, and flushed at the end."""
     request.getfixturevalue("django_db_setup")
@@ -104,6 +124,7 @@ def open_world(request):
         gateway = stack.enter_context(run_gateway(file))
         outbox = settings.OUTBOX | {"TOPIC_PREFIX": f"t{uuid.uuid4().hex[:12]}.", "PARTITIONS": 1}
         stack.enter_context(override_settings(OUTBOX=outbox, STRIPE_API_BASE=gateway.url, STRIPE_API_KEY=gateway.key))
+        stack.enter_context(own_warehouse_topic(f"{outbox['TOPIC_PREFIX']}warehouse"))
         for alias in SERVICES:
             stack.callback(call_command, "flush", database=alias, interactive=False, verbosity=0)
         relays = [stack.enter_context(closing(Relay(alias))) for alias in SERVICES]

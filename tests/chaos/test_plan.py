@@ -106,4 +106,11 @@ def test_shipping_more_than_was_stocked_is_overselling():
     purchase = Purchase({"SCARCE-0": SCARCE["SCARCE-0"] + 1}, answers=[TOLD])
     left = PLENTIFUL | SCARCE | {"SCARCE-0": 0}
 
-    assert [kind for kind, _ in verdict.of_stock([purchase], {"a": SHIPPED}, left, left)] == [OVERSOLD]
+    assert [kind for kind, _ in verdict.of_stock([purchase], {"a": SHIPPED}, left, left, {})] == [OVERSOLD]
+
+
+@pytest.mark.parametrize(("added", "kinds"), [(0, [OTHER]), (5, []), (10, [OTHER])])
+def test_the_stock_must_hold_each_delivery_once(added, kinds):
+    left = PLENTIFUL | SCARCE | {"PLENTY-0": PLENTIFUL["PLENTY-0"] + added}
+
+    assert [kind for kind, _ in verdict.of_stock([], {}, left, left, {"PLENTY-0": 5})] == kinds

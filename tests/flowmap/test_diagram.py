@@ -56,3 +56,5 @@ def test_the_page_shows_the_map_to_those_who_may_see_the_outbox(db, client, allo
     row = page.partition('id="order.OrderCreated"')[2].partition("</tr>")[0]
     assert "<strong>orders</strong> POST /orders" in row
     assert "<strong>inventory</strong> reserve_stock" in row
+    feed = page.partition('id="warehouse.stock-received"')[2].partition("</tr>")[0]
+    assert "<strong>inventory-warehouse</strong> receive_stock" in feed

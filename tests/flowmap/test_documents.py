@@ -82,3 +82,12 @@ def test_every_reference_leads_somewhere(root):
 
 def test_the_documented_headers_are_those_that_the_relay_sends():
     assert asyncapi.HEADERS.keys() == OutboxEvent.HEADERS.keys()
+
+
+def test_another_teams_topic_is_described_with_the_fields_that_we_read(root):
+    document, topic = read(root), "warehouse.stock-received"
+
+    assert document["channels"][topic]["address"] == topic
+    assert document["channels"][topic]["messages"]["StockReceived"]["contentType"] == "application/json"
+    assert document["components"]["schemas"]["StockReceived"]["required"] == ["delivery_id", "sku", "quantity"]
+    assert document["operations"][f"inventory-warehouse.receive.{topic}"]["action"] == "receive"

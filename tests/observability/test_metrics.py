@@ -14,6 +14,7 @@ from outbox.relay.core import Relay
 from payments.models import Payment
 from stack.proxy import Proxy
 from tests.api.server import web_server
+from tests.audit.world import own_warehouse_topic
 from tests.observability.scraping import parse
 from tests.orders import shop
 from tests.payments import steps
@@ -121,6 +122,28 @@ def test_lag_is_what_kafka_holds_and_a_consumer_has_not_read(staff, customer):
     metrics = scrape(staff)
 
     assert (metrics["consumer_lag_messages", "payments"], metrics["consumer_lag_messages", "orders"]) == (2, 0)
+
+
+@pytest.mark.kafka
+def test_a_missing_topic_is_named_and_is_no_stall_until_its_consumer_has_worked(staff, admin_client):
+    name, topic = "inventory-warehouse", broker.topic("warehouse")
+
+    def seen():
+        metrics, page = scrape(staff), admin_client.get("/admin/operations/overview/").text
+        named = f"{name} waits for the topic <strong>{topic}</strong>" in page
+        return (
+            named,
+            metrics["consumer_topic_missing", name, topic],
+            metrics.get(("consumer_progress_age_seconds", name)),
+        )
+
+    with own_warehouse_topic(topic):
+        assert seen() == (True, 1, None)
+        beat = Heartbeat.objects.using("inventory").create(worker=name, at=timezone.now() - timedelta(hours=1))
+        assert seen() == (True, 1, pytest.approx(3600, abs=60))
+        beat.delete()
+        broker.create_topics([topic])
+        eventually(lambda: seen() == (False, 0, math.inf))
 
 
 @pytest.mark.slow

@@ -114,8 +114,9 @@ def test_compose_describes_the_same_system():
     compose = yaml.safe_load((environment.SOURCE_ROOT / "docker-compose.yml").read_text())
     shared = PROCESSES.keys() - {"relay", "worker"}
     own = {f"{role}-{service}" for role in ("relay", "worker") for service in SERVICES}
+    once = {"migrate", "warehouse", "connectors", "sample-order"}
 
-    assert compose["services"].keys() == shared | own | {"worker-operations", "migrate", "connectors", "sample-order"}
+    assert compose["services"].keys() == shared | own | once | {"worker-operations"}
     assert compose["services"]["kafka"]["image"] == f"apache/kafka:{kafka.VERSION}"
     for name in own | {f"consumer-{consumer}" for consumer in CONSUMERS}:
         service, variables = name.split("-")[1], compose["services"][name]["environment"]

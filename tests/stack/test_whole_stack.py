@@ -7,14 +7,21 @@ import pytest
 
 from stack.environment import SOURCE_ROOT
 from stack.runtime import Stack
+from tests.support.shop import Shop
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
-def test_an_order_is_shipped_on_the_memory_broker():
+def test_an_order_is_shipped_and_a_delivery_added_on_the_memory_broker():
     with Stack.temporary() as stack:
         assert stack.up(broker="memory").status == "shipped"
         assert stack.env["KAFKA_API_VERSION"] == "2.3"
+        shop = Shop(stack)
+        # Before anybody has written to the topic, which would make this broker create it.
+        eventually(lambda: shop.sql("inventory", "SELECT FROM outbox_heartbeat WHERE worker = 'inventory-warehouse'"))
+        shop.deliver(sku := shop.new_product(on_hand=1), 5)
+        eventually(lambda: shop.available(sku) == 6)
 
 
 def test_the_wheel_runs_a_stack_outside_the_checkout(tmp_path):

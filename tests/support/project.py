@@ -64,6 +64,9 @@ class Adopter(Project):
         self.first_files = self.add_files_of("Your first event")
         self.append("mysite/settings.py", self.own_names)
 
+    def install_extra(self, extra):
+        self.run(f'{sys.executable} -m pip -q --python venv/bin/python install --no-compile "$(echo *.whl)[{extra}]"')
+
     def add_files_of(self, section):
         """A block of Python begins with the name of its file."""
         files = [code for language, code in manual.blocks(self.guide, section) if language == "python"]

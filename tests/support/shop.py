@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import httpx
 import psycopg
 
+from stack.warehouse import Warehouse
 from tests.support.waiting import eventually
 
 
@@ -34,6 +35,13 @@ class Shop:
         response = self.customer.post("/orders", json=body)
         assert response.status_code == 201, response.text
         return response.json()["id"]
+
+    def deliver(self, sku, quantity):
+        warehouse = Warehouse(self.env["KAFKA_BOOTSTRAP_SERVERS"])
+        delivery_id = uuid.uuid4().hex
+        for _ in range(2):
+            warehouse.deliver(delivery_id, sku, quantity)
+        warehouse.flush()
 
     def outcome(self, order_id):
         """The reason of a cancelled order, "shipped", and None while it is under way."""

@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+import uuid
 from collections import Counter
 
 import pytest
@@ -123,3 +124,17 @@ def test_killing_everything_behind_the_web_process_loses_and_doubles_nothing(sho
     holds, charges = shop.holds(), shop.charges()
     assert [(holds[order], charges[order]) for order in orders] == [([], [1000])] * 60
     eventually(lambda: shop.available(sku) == 40)
+
+
+def test_a_delivery_that_comes_before_its_product_is_added_by_a_retry(shop):
+    sku, dead = uuid.uuid4().hex, "SELECT error FROM outbox_parkedmessage WHERE consumer = 'inventory-warehouse'"
+    shop.deliver(sku, 5)
+    [(error,)] = eventually(lambda: shop.sql("inventory", dead))
+    assert f"No product has the SKU '{sku}'" in error
+    shop.staff.put(f"/products/{sku}", json={"name": "New", "price": "1.00", "on_hand": 1}).raise_for_status()
+    assert shop.available(sku) == 1
+
+    shop.stack.manage("dead_letters", "retry", "--consumer", "inventory-warehouse")
+
+    eventually(lambda: shop.available(sku) == 6)
+    assert shop.sql("inventory", dead) == []

@@ -38,6 +38,7 @@ def behind(rows):
 def test_kafkas_tool_shows_a_stopped_group_behind_and_every_group_with_no_lag_at_rest(stack):
     shop = Shop(stack)
     sku = shop.new_product()
+    shop.deliver(sku, 1)
     assert shop.outcomes([shop.order(sku) for _ in range(10)]) == ["shipped"] * 10
     stack.stop("consumer-inventory-cache")
     try:

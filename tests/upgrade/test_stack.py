@@ -134,7 +134,7 @@ def test_the_releases_running_processes_work_on_through_the_migrations(legacy, m
     assert closed_pages(legacy.shop, legacy.cookies, list(legacy.orders.values())) == {}
 
 
-# Today's code alone, under the supervisor that the release started
+# Today's code alone, which takes over the running stack
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +148,12 @@ def test_up_starts_todays_code(stack, taken_over):
     names = [process.name for process in APPLICATION]
 
     assert roots(stack, names) == {name: {TODAY.root} for name in names}
+
+
+def test_up_gives_the_releases_stack_a_warehouse(taken_over):
+    taken_over.deliver(sku := taken_over.new_product(on_hand=1), 5)
+
+    until(lambda: taken_over.available(sku) == 6)
 
 
 def test_admin_opens_the_releases_rows_in_the_session_that_the_release_began(legacy, taken_over):
