@@ -61,7 +61,7 @@ class Stack:
 
         The stack keeps its relay until another is named.
         """
-        self.up_servers(broker)
+        self.up_servers(broker, for_application=True)
         with locked(self.home.path):
             with step("Migrating"):
                 self._run_logged("migrate", "config", "migrate_all")
@@ -74,13 +74,17 @@ class Stack:
             with step("Following a sample order"):
                 return sample.Shop(self.env, between_tries=CrashWatch(self, self.layout.processes).check).follow_order()
 
-    def up_servers(self, broker: str | None = None) -> None:
-        """Installs and starts the servers alone, with empty databases if they are new."""
+    def up_servers(self, broker: str | None = None, *, for_application: bool = False) -> None:
+        """Installs and starts the servers alone, with empty databases if they are new.
+
+        A supervisor that lacks a process is replaced, which restarts the servers. Checkouts with different consumers
+        can share servers for their tests, so the application's processes count only if they are about to be started.
+        """
         with readable_by_all():
             self.home.path.mkdir(mode=0o711, parents=True, exist_ok=True)
         with locked(self.home.path):
             self.home.create()
-            state = self._configure(broker)
+            state = self._configure(broker, for_application)
             for process in self.layout.processes.values():
                 if process is not CONNECT:
                     process.prepare(self.home, state).save(self.home, process.name)
@@ -172,13 +176,14 @@ class Stack:
             raise StackError(f"manage.py {' '.join(arguments)} failed:\n\n{result.stdout}{result.stderr}")
         return result
 
-    def _configure(self, broker: str | None) -> State:
+    def _configure(self, broker: str | None, for_application: bool) -> State:
         state = self.home.load()
         state.broker = kafka.choose_broker(broker, state.broker)
         state.brokers = self.layout.brokers
         names = [supervision.NAME, *(port for process in self.layout.processes.values() for port in process.ports)]
         state.ports = ports.assign(names, kept=state.ports)
-        if not (self._supervisor.is_running() and self._supervisor.is_current(state)):
+        needed = self.layout.processes.values() if for_application else self.layout.servers
+        if not (self._supervisor.is_running() and self._supervisor.knows(state, needed)):
             self._supervisor.shut_down()
             state.ports = ports.assign(
                 names, kept={name: port for name, port in state.ports.items() if ports.is_free(port)}

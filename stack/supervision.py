@@ -71,11 +71,13 @@ class Supervisor:
     def is_running(self) -> bool:
         return leftovers.leader(self.home, NAME) is not None
 
-    def is_current(self, state: State) -> bool:
-        return self.config_file.read_text() == self._config(state)
+    def knows(self, state: State, processes: Iterable[Process]) -> bool:
+        """Whether the running supervisor was launched with today's settings for these."""
+        launched = self.config_file.read_text()
+        return all(section in launched for section in _sections(state, processes))
 
     def launch(self, state: State) -> None:
-        write_private(self.config_file, self._config(state))
+        write_private(self.config_file, "".join(_sections(state, self._processes.values())))
         launcher = shlex.join([sys.executable, "-m", "stack.launch"])
         with self.home.log(NAME).open("a") as output:
             daemon = subprocess.Popen(
@@ -148,12 +150,6 @@ class Supervisor:
         leftovers.send(frozen, signal.SIGKILL)
         self.stop(names)
 
-    def _config(self, state: State) -> str:
-        return HEADER.format(address=state.address(NAME), password=state.secret(NAME)) + "".join(
-            PROGRAM.format(name=process.name, stop_signal=process.stop_signal, stop_seconds=STOP_SECONDS)
-            for process in self._processes.values()
-        )
-
     def _call(self, method: str, *arguments: object, harmless: int | None = None) -> Any:
         state = self.home.load()
         try:
@@ -166,3 +162,10 @@ class Supervisor:
         except (OSError, HTTPException, ProtocolError):
             # Not chained: a ProtocolError holds the URL, and so the password.
             raise StackError(with_log("The supervisor does not answer", self.home.log(NAME))) from None
+
+
+def _sections(state: State, processes: Iterable[Process]) -> list[str]:
+    return [
+        HEADER.format(address=state.address(NAME), password=state.secret(NAME)),
+        *(PROGRAM.format(name=it.name, stop_signal=it.stop_signal, stop_seconds=STOP_SECONDS) for it in processes),
+    ]

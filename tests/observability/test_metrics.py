@@ -139,7 +139,8 @@ def test_a_missing_topic_is_named_and_is_no_stall_until_its_consumer_has_worked(
 
     with own_warehouse_topic(topic):
         assert seen() == (True, 1, None)
-        beat = Heartbeat.objects.using("inventory").create(worker=name, at=timezone.now() - timedelta(hours=1))
+        an_hour_ago = timezone.now() - timedelta(hours=1)
+        beat = Heartbeat.objects.using("inventory").create(worker=name, at=an_hour_ago, events=0, failures=0)
         assert seen() == (True, 1, pytest.approx(3600, abs=60))
         beat.delete()
         broker.create_topics([topic])

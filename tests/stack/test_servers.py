@@ -10,7 +10,8 @@ import pytest
 from stack import leftovers
 from stack.errors import StackError
 from stack.launch import Command
-from stack.processes import PROCESSES, SERVERS
+from stack.processes import APPLICATION, PROCESSES, SERVERS, Layout, Process, python
+from stack.runtime import Stack
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -43,6 +44,12 @@ def test_starting_again_disturbs_nothing(servers):
     before = pids(servers), servers.env
     servers.up_servers()
     assert (pids(servers), servers.env) == before
+
+
+def test_a_checkout_with_another_consumer_shares_the_servers_without_restarting_them(servers):
+    before, added = pids(servers), Process("consumer-added", python("config", "run_consumer", "added"))
+    Stack(servers.home.path, layout=Layout(application=(*APPLICATION, added))).up_servers()
+    assert pids(servers) == before
 
 
 def test_killed_servers_come_back(servers):
