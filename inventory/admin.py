@@ -106,7 +106,8 @@ class ReservationAdmin(SearchesByUUID):
 
 @admin.register(StockDelivery)
 class StockDeliveryAdmin(ReadOnlyAdmin):
-    list_display = fields = ["delivery_id", "sku", "quantity", "created_at"]
+    list_display = ["delivery_id", "sku", "quantity", "created_at"]
+    fields = ["delivery_id", "sku", "quantity", "created_at"]
     search_fields = ["delivery_id", "sku"]
     search_help_text = "A whole delivery id or SKU."
     ordering = ["-id"]

@@ -79,6 +79,6 @@ def announcements(records: Iterable[Any], topic_id: str) -> Iterator[tuple[Any, 
     for it in records:
         [message] = envelopes.read(warehouse_consumer, [Record(it.topic, it.partition, it.offset, None, it.value, [])])
         with suppress(PermanentError):
-            if message.handler and (delivery := envelopes.decode(message.handler, message)):
+            if message.handler and (delivery := envelopes.decode(message)):
                 goods = delivery.sku, delivery.quantity
                 yield delivery.delivery_id, message.id, *goods, it.timestamp / 1000, topic_id, it.partition, it.offset
