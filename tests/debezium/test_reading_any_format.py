@@ -18,13 +18,11 @@ from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.kafka, pytest.mark.timeout(600)]
 
-# Offsets are in the project's database, so a group for each process changes nothing, and spares the wait for the
-# session of the last one.
+# As a static member, each process takes over at once, and does not wait for the session of the last one.
 SETTINGS = """
-import os
 INSTALLED_APPS += ["feeds"]
 OUTBOX |= dict(BOOTSTRAP_SERVERS={KAFKA_BOOTSTRAP_SERVERS!r}, SCHEMA_REGISTRY_URL={SCHEMA_REGISTRY_URL!r})
-OUTBOX |= dict(CONSUMER_BATCH_SIZE=10, GROUP_PREFIX=f"{{os.getpid()}}.")
+OUTBOX |= dict(CONSUMER_BATCH_SIZE=10, CONSUMER_OPTIONS=dict(group_instance_id="only"))
 """
 
 
