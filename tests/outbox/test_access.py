@@ -298,7 +298,7 @@ def test_a_broker_that_creates_topics_only_on_demand_gives_a_consumer_its_own(cl
     eventually(lambda: not step(reader, []) and (topic, 0) in reader._positions)
 
 
-def test_raising_a_topics_limit_needs_both_rights_to_its_configuration(cluster, configure, topics, topic):
+def test_raising_a_topics_limit_works_with_the_documented_rights(cluster, configure, topics, topic):
     configure(MAX_PAYLOAD_BYTES=5_000_000)
     rights = [on_our_topics("relay", operation) for operation in ("DescribeConfigs", "AlterConfigs")]
 

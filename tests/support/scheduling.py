@@ -19,6 +19,7 @@ LONGEST_FIRST = (
     "tests/manual/test_tour.py",
     "tests/stack/test_whole_stack.py",
     "tests/lab/test_lab.py",
+    "tests/outbox/test_access.py",
     "tests/manual/test_adoption.py",
     "tests/stack/test_servers.py",
 )
