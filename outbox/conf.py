@@ -11,6 +11,8 @@ from django.core.signals import setting_changed
 from django.db import connections, router
 from django.dispatch import receiver
 
+from outbox.replicas import without_replicas
+
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -94,9 +96,12 @@ def _forget(setting: str, **_: Any) -> None:
 
 
 def databases() -> list[str]:
-    """The aliases of the databases that hold an outbox."""
+    """The aliases of the databases that hold an outbox. A read replica only shows another's."""
+    from outbox.consumers import registry  # It imports this module.
+
     postgresql = (alias for alias in connections if connections[alias].vendor == "postgresql")
-    return [alias for alias in postgresql if router.allow_migrate(alias, "outbox")]
+    migrated = [alias for alias in postgresql if router.allow_migrate(alias, "outbox")]
+    return without_replicas(migrated, written={consumer.using for consumer in registry.values()})
 
 
 def withheld_databases() -> list[str]:

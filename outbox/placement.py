@@ -1,19 +1,20 @@
-"""Refuses to write an event into an outbox table that no relay reads."""
+"""Refuses to write an event into an outbox table that no relay reads, and keeps relays off a copy of one."""
 
-from collections.abc import Callable
-from concurrent.futures import Future
+import logging
+from collections import Counter
 from contextlib import closing, suppress
-from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
-from django.db import DatabaseError, connections, transaction
+from django.db import DatabaseError, connections, router, transaction
 from django.dispatch import receiver
 
 from outbox.conf import databases
+from outbox.probes import Probe
+from outbox.threads import ShuttingDown, in_a_new_thread
 
-T = TypeVar("T")
+logger = logging.getLogger(__name__)
 
 # How many outboxes the database has, the name of the one on the search path, and what tells it from any other.
 _TABLE = """
@@ -21,12 +22,14 @@ _TABLE = """
            concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_database(), oid)
     FROM pg_class WHERE oid = to_regclass('outbox_event')
 """
+# What a standby shares with its primary, and whether a relay could work through this connection.
+_ORIGINAL = """
+    SELECT concat_ws(' ', system_identifier, current_database(), outbox::oid),
+           current_setting('transaction_read_only') = 'off' AND has_table_privilege(outbox, 'UPDATE')
+    FROM pg_control_system(), to_regclass('outbox_event') AS outbox
+"""
 
 _relayed: set[tuple[str, int | None]] = set()
-
-
-class _ShuttingDown(Exception):
-    """Python starts no thread in an `atexit` hook. A last event is better written unchecked than refused."""
 
 
 def require_relayed(using: str, written_to: int | None = None) -> None:
@@ -39,13 +42,31 @@ def require_relayed(using: str, written_to: int | None = None) -> None:
         return
     try:
         _verify(using)
-    except _ShuttingDown:
-        return
+    except ShuttingDown:
+        return  # A last event is better written unchecked than refused.
     except Exception:
         if written_to:
             transaction.set_rollback(True, using=using)
         raise
     _relayed.add((using, written_to))
+
+
+def writable_databases() -> list[str]:
+    """`databases()`, less any replica that the settings do not show to be one.
+
+    Only aliases that share a database's name are asked. One is left out only if another can write to its very table,
+    so a primary that is read-only during a failover stays in, and so does a server that does not answer.
+    """
+    names = {alias: connections.settings[alias]["NAME"] for alias in databases()}
+    counts = Counter(names.values())
+    probes = {alias: Probe(_original, alias) for alias, name in names.items() if counts[name] > 1}
+    answers = {alias: probe.value for alias, probe in probes.items() if not probe.error and probe.value}
+    primaries = {table: alias for alias, (table, writable) in answers.items() if writable}
+    for alias, (table, writable) in answers.items():
+        if not writable and table in primaries:
+            logger.info("%s is a replica of %s, and is left alone", alias, primaries[table])
+            del names[alias]
+    return list(names)
 
 
 @receiver(setting_changed)
@@ -62,9 +83,9 @@ def _verify(using: str) -> None:
         )
     count, schema, identity = found
     # A new thread has no tenant, like a relay's. Routers and search paths may both depend on that.
-    aliases = _in_a_new_thread(databases)
+    aliases = in_a_new_thread(databases)
     if using in aliases:
-        if count > 1 and _in_a_new_thread(_relays_table, using) != identity:
+        if count > 1 and in_a_new_thread(_relays_table, using) != identity:
             raise ImproperlyConfigured(
                 f"This connection's search path leads to {schema}.outbox_event, which no relay reads. Keep one "
                 f"outbox, in the schema that a new connection to {using!r} uses, and drop the outbox_* tables of "
@@ -74,8 +95,13 @@ def _verify(using: str) -> None:
         return
     for alias in aliases:  # Two aliases may be one database.
         with suppress(DatabaseError):
-            if _in_a_new_thread(_relays_table, alias) == identity:
+            if in_a_new_thread(_relays_table, alias) == identity:
                 return
+    if in_a_new_thread(router.allow_migrate, using, "outbox"):
+        raise ImproperlyConfigured(
+            f"No relay reads the outbox of {using!r}, which the settings show to be a read replica. Publish with "
+            f'using= one of {aliases}. If it is no replica, see "Read replicas" in docs/adopting.md.'
+        )
     raise ImproperlyConfigured(
         f"No relay reads {schema}.outbox_event in the database {using!r}, since the router does not migrate the app "
         f"'outbox' there. Let it, or publish with using= one of {aliases}. "
@@ -83,27 +109,16 @@ def _verify(using: str) -> None:
     )
 
 
-def _in_a_new_thread(function: Callable[..., T], *arguments: object) -> T:
-    """An executor would refuse, once the main thread has ended."""
-    future: Future[T] = Future()
-
-    def call() -> None:
-        try:
-            future.set_result(function(*arguments))
-        except Exception as error:
-            future.set_exception(error)
-
-    try:
-        Thread(target=call).start()
-    except RuntimeError as error:
-        raise _ShuttingDown from error
-    return future.result()
-
-
 def _table(using: str) -> Any:
     with connections[using].cursor() as sql, connections[using].wrap_database_errors:
         sql.cursor.execute(_TABLE)  # Past Django's log, or a test's count of queries would depend on which ran first.
         return sql.cursor.fetchone()
+
+
+def _original(using: str) -> Any:
+    with connections[using].cursor() as sql:
+        sql.execute(_ORIGINAL)
+        return sql.fetchone()
 
 
 def _relays_table(using: str) -> str | None:

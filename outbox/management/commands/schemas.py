@@ -5,8 +5,9 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from outbox.avro import history, registry
 from outbox.avro.history import History
 from outbox.avro.schemas import SchemaError
-from outbox.conf import databases, options
+from outbox.conf import options
 from outbox.errors import Unavailable
+from outbox.placement import writable_databases
 
 
 class Command(BaseCommand):
@@ -43,6 +44,6 @@ class Command(BaseCommand):
 
     def _register(self, histories: list[History]) -> None:
         rows = registry.register([it.today for it in histories], options().schema_compatibility)
-        for alias in databases():
+        for alias in (aliases := writable_databases()):
             registry.store(rows, alias)
-        self.stdout.write(f"Registered {len(rows)} schemas, and stored their ids in {', '.join(databases())}.")
+        self.stdout.write(f"Registered {len(rows)} schemas, and stored their ids in {', '.join(aliases)}.")
