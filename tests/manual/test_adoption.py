@@ -1,12 +1,75 @@
 """docs/adopting.md, followed in a new project that has nothing but the library's wheel."""
 
+import json
+import re
+from unittest.mock import ANY
 from zipfile import ZipFile
 
 import pytest
 
+from tests.support import manual
 from tests.support.project import Adopter
 
 pytestmark = [pytest.mark.slow, pytest.mark.kafka]
+
+# As in django-oscar 4.2, the signal is sent after the order's transaction. A user stands for the order.
+OSCAR = """
+from django.contrib.auth.models import User
+from django.db import transaction
+from oscar.apps.order.signals import order_placed
+
+class OrderCreator:
+    def place_order(self, order_number):
+        with transaction.atomic():
+            order = User.objects.create(username=order_number)
+        order.number = order_number
+        order_placed.send(sender=self, order=order, user=None)
+        return order
+"""
+SIGNALS = """
+import json
+from django.contrib.auth.models import User
+from django.db import models, transaction
+from django.db.models.signals import post_save
+from django.test import override_settings
+from oscar.apps.order import utils as oscar
+from accounts.models import Profile, announce
+from outbox.testing import published
+from shop.order.utils import OrderCreator
+
+def counts():
+    return Profile.objects.count() + User.objects.count(), len(published())
+
+def attempt(name, write, limit=1000):
+    before, problem = counts(), ""
+    try:
+        with override_settings(OUTBOX={"MAX_PAYLOAD_BYTES": limit}):
+            write()
+    except Exception as error:
+        problem = str(error)
+    rows, events = (new - old for new, old in zip(counts(), before))
+    outcomes[name] = {"rows": rows, "events": events, "error": problem}
+
+def save_bare():
+    models.Model.save(Profile(name="ada"))
+
+outcomes = {}
+attempt("post_save", lambda: Profile.objects.create(name="ada"))
+attempt("post_save refused", lambda: Profile.objects.create(name="ada"), limit=1)
+attempt("oscar", lambda: OrderCreator().place_order("1"))
+attempt("oscar refused", lambda: OrderCreator().place_order("2"), limit=1)
+attempt("bare post_save", save_bare)
+attempt("bare oscar", lambda: oscar.OrderCreator().place_order("3"))
+
+post_save.disconnect(announce, sender=Profile)
+inside = transaction.atomic(announce)
+later = lambda **given: transaction.on_commit(lambda: inside(**given))
+for name, receiver in ("atomic inside", inside), ("on_commit", later):
+    post_save.connect(receiver, sender=Profile)
+    attempt(name, save_bare, limit=1)
+    post_save.disconnect(receiver, sender=Profile)
+print(json.dumps(outcomes))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +98,42 @@ def test_a_first_event_is_published_and_consumed_in_under_twenty_lines(project):
 
 def test_the_guides_tests_of_its_async_view_and_its_import_pass_with_no_broker(project):
     assert "Ran 3 tests" in project.run_the_guides_tests()
+
+
+@pytest.fixture(scope="module")
+def signals(project):
+    (project.directory / "shop/order").mkdir(parents=True)
+    (project.directory / "oscar/apps/order").mkdir(parents=True)
+    project.append("oscar/apps/order/signals.py", "from django.dispatch import Signal\norder_placed = Signal()\n")
+    project.append("oscar/apps/order/utils.py", OSCAR)
+    project.add_files_of("Signals")
+    project.append("signals.py", SIGNALS)
+    output = project.run("""
+        python manage.py makemigrations -v 0 accounts
+        python manage.py migrate -v 0
+        python manage.py shell -v 0 -c "import signals"
+    """)
+    return json.loads(output)
+
+
+@pytest.mark.parametrize("example", ["post_save", "oscar"])
+def test_a_signals_row_and_event_commit_together_or_not_at_all(signals, example):
+    assert signals[example] == {"rows": 1, "events": 1, "error": ""}
+    assert signals[f"{example} refused"] == {"rows": 0, "events": 0, "error": ANY}
+    assert "limit is 1." in signals[f"{example} refused"]["error"]
+
+
+@pytest.mark.parametrize("mistake", ["bare post_save", "bare oscar"])
+def test_a_receiver_outside_a_transaction_is_sent_to_the_guide(signals, mistake):
+    assert signals[mistake] == {"rows": 1, "events": 0, "error": ANY}
+    section, page = re.search(r'See "(.+)" in (\S+)\.$', signals[mistake]["error"]).groups()
+    assert "post_save" in manual.text(page, section)
+
+
+@pytest.mark.parametrize("fix", ["atomic inside", "on_commit"])
+def test_the_fixes_that_the_guide_calls_wrong_leave_a_row_without_its_event(signals, fix):
+    assert signals[fix] == {"rows": 1, "events": 0, "error": ANY}
+    assert "limit is 1." in signals[fix]["error"]
 
 
 def test_admin_shows_the_outbox(project):
