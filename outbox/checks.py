@@ -102,9 +102,21 @@ def _headers(chosen: Options) -> Iterator[Error]:
 
 def _extras(chosen: Options) -> Iterator[Error]:
     confluent = chosen.publisher == "confluent-kafka"
+    avro_readers = [
+        name
+        for name, consumer in consumers.registry.items()
+        if any(handler.format == "avro" for handlers in consumer._foreign.values() for handler in handlers.values())
+    ]
+    if avro_readers and not chosen.schema_registry_url:
+        yield Error(
+            f"Consumer {avro_readers[0]!r} reads Avro, whose schemas are in a registry.",
+            hint="Set OUTBOX['SCHEMA_REGISTRY_URL'] to that of the registry which the topic's writer uses.",
+            id="outbox.E030",
+        )
+    avro = chosen.avro_package or chosen.schema_registry_url or avro_readers
     for extra, wanted, module in (
         ("confluent", confluent, "confluent_kafka"),
-        ("avro", chosen.avro_package or chosen.schema_registry_url, "fastavro"),
+        ("avro", avro, "fastavro" if find_spec("confluent_kafka") else "confluent_kafka"),
         ("debezium", chosen.debezium.connect_url, "urllib3"),
     ):
         if wanted and not find_spec(module):

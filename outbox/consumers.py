@@ -56,7 +56,7 @@ class Consumer:
         self.pass_dead_letters = pass_dead_letters
         self.copy_dead_letters = copy_dead_letters
         self._handlers: dict[tuple[str, str], Handler] = {}
-        self._foreign: dict[str, dict[str | None, Handler]] = {}  # By stream, and by CloudEvents type or None.
+        self._foreign: dict[str, dict[str | None, Handler]] = {}  # By stream, and by type or None.
         registry[name] = self
 
     @overload
@@ -108,14 +108,14 @@ class Consumer:
         """Make the decorated function this consumer's handler for a topic that another team writes.
 
         It gets each value as a `kind`, which is a plain dataclass, or None for a tombstone. With `format="debezium"` it
-        gets a `Change` of such rows. `type` picks one type of CloudEvent. Two records with the same value in the field
-        `unique` are one message.
+        gets a `Change` of such rows. `type` picks one type of CloudEvent, or one Avro record by its full name. Two
+        records with the same value in the field `unique` are one message.
         """
         stream, publishes = streams.named(topic), tuple(publishes)
         if not (format in get_args(Standard) or isinstance(format, Codec)):
             raise ValueError(f"format must be one of {get_args(Standard)} or a codec, not {format!r}.")
-        if type is not None and format != "cloudevents":
-            raise ValueError('Only a CloudEvent has a type. Add format="cloudevents", or leave type out.')
+        if type is not None and format not in ("cloudevents", "avro"):
+            raise ValueError('Only format="cloudevents" and format="avro" have types. Add one, or leave type out.')
         require_readable(format, kind, unique)
 
         def register(handler: F) -> F:

@@ -1,64 +1,55 @@
 """Avro to plain values, by the schema of whoever wrote it."""
 
-import json
-from decimal import Decimal
-from functools import cache
-from io import BytesIO
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+from uuid import UUID
 
-import fastavro
-from fastavro.read import LOGICAL_READERS
-
-from outbox.avro import registry
+from outbox.avro import decoding, registry
 from outbox.avro.writing import FRAME
 from outbox.conf import options
+
+_GUID_END = 17  # A one and sixteen bytes, in place of the zero and the id.
+
+
+class Framed(NamedTuple):
+    schema: decoding.Schema
+    body: bytes
+
+    def type(self) -> str:
+        return self.schema.type_of(self.body)
+
+    def value(self) -> Any:
+        return self.schema.decode(self.body)
 
 
 def read(payload: bytes, name: str | None = None) -> Any:
     """Raise ValueError unless the payload is one whole record of this name, and Unavailable if nobody can tell now."""
-    if len(payload) < FRAME.size:
+    framed = _unframe(payload, partial(registry.require_access, name=name or ""))
+    if name and name != (written := framed.type().rpartition(".")[2]):
+        raise ValueError(f"schema {framed.schema.id} is that of {written}")
+    return framed.value()
+
+
+def of_topic(value: bytes, id_header: bytes | None, topic: str, names: list[str]) -> Framed:
+    """Another team's value, whose schema may be named in a header. `names` are what its records may be called."""
+    require_access = partial(registry.require_access_to_topic, topic=topic, names=names)
+    if id_header is None:
+        return _unframe(value, require_access)
+    if len(id_header) != {b"\0": FRAME.size, b"\1": _GUID_END}.get(id_header[:1]):
+        raise ValueError(f"its header __value_schema_id holds no schema id, but {id_header[:40]!r}")
+    return _unframe(id_header + value, require_access)
+
+
+def _unframe(payload: bytes, require_access: Callable[[str], None]) -> Framed:
+    url, has_guid = options().schema_registry_url, payload.startswith(b"\1")
+    if len(payload) < (end := _GUID_END if has_guid else FRAME.size):
         raise ValueError("it is too short for Confluent's framing")
     magic, schema_id = FRAME.unpack_from(payload)
-    if magic or schema_id < 0:
+    if not has_guid and (magic or schema_id < 0):
         raise ValueError("it is not in Confluent's framing")
     try:
-        written_name, schema = _writers_schema(options().schema_registry_url, schema_id)
+        return Framed(decoding.schema(url, UUID(bytes=payload[1:end]) if has_guid else schema_id), payload[end:])
     except registry.NotFound:
-        registry.require_access(options().schema_registry_url, name or "")
+        require_access(url)
         raise
-    if name and name != written_name:
-        raise ValueError(f"schema {schema_id} is that of {written_name}")
-    source = BytesIO(payload)
-    source.seek(FRAME.size)
-    try:
-        record = fastavro.schemaless_reader(source, schema)
-    except Exception as error:  # Garbage raises anything from EOFError to OverflowError.
-        raise ValueError(f"it does not follow schema {schema_id}: {error!r}") from error
-    if source.tell() != len(payload):
-        raise ValueError(f"it goes on after the end of schema {schema_id}")
-    return record
-
-
-@cache
-def _writers_schema(url: str, schema_id: int) -> tuple[str, Any]:
-    text = registry.fetch(url, schema_id)
-    try:
-        schema = json.loads(text, object_hook=_with_exact_decimals)
-        return schema["name"].rpartition(".")[2], fastavro.parse_schema(schema)
-    except Exception as error:
-        raise ValueError(f"schema {schema_id} is not that of an Avro record: {error!r}") from error
-
-
-def _with_exact_decimals(node: dict[str, Any]) -> dict[str, Any]:
-    return node | {"logicalType": "outbox-decimal"} if node.get("logicalType") == "decimal" else node
-
-
-def _read_decimal(raw: bytes, schema: Any, _: object) -> Decimal:
-    # fastavro's own reader rounds what exceeds the precision, and takes minutes over a megabyte of digits.
-    unscaled = int.from_bytes(raw, signed=True)
-    if abs(unscaled) >= 10 ** schema["precision"]:
-        raise ValueError(f"a decimal has more than {schema['precision']} digits")
-    return Decimal(f"{unscaled}E-{schema.get('scale', 0)}")
-
-
-LOGICAL_READERS["bytes-outbox-decimal"] = LOGICAL_READERS["fixed-outbox-decimal"] = _read_decimal

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 from urllib.parse import unquote
+from uuid import UUID
 
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
@@ -24,21 +25,48 @@ _REFUSALS = (409, 422)
 _DENIALS = (401, 403)
 _URL = re.compile(r"\s*(?P<scheme>https?://)(?:(?P<credentials>.*)@)?(?P<address>\S+)\s*")
 
+SchemaId = int | UUID
+
 
 class NotFound(ValueError):
     """The registry has no such schema, or hides it. `require_access` tells which."""
 
 
-def fetch(url: str, schema_id: int) -> str:
-    """Raise NotFound if the registry says that there is no such schema, and Unavailable if it does not say."""
+def fetch(url: str, schema_id: SchemaId) -> list[str]:
+    """The schemas that this one refers to, each after those that it needs, and then itself.
+
+    Raise NotFound if the registry says that there is no such schema, and Unavailable if it does not say.
+    """
     client = _client(url, FETCH_TIMEOUT)
     try:
-        return client.get_schema(schema_id).schema_str or ""
+        by_guid = isinstance(schema_id, UUID)
+        schema = client.get_schema_by_guid(str(schema_id)) if by_guid else client.get_schema(int(schema_id))
     except Exception as error:
         # Any other 404 comes from a proxy or a wrong URL, and would make a dead letter of every message.
         if isinstance(error, SchemaRegistryError) and error.error_code == _SCHEMA_NOT_FOUND:
             raise NotFound(f"the registry has no schema {schema_id} that this user may read") from error
+        # Or from a registry that knows no GUIDs, which any garbage that starts with a one must not pause for ever.
+        no_route = by_guid and isinstance(error, SchemaRegistryError) and error.http_status_code == 404
+        if no_route and _ask(client.get_subjects)[1] is not None:
+            raise ValueError(f"it names its schema by the GUID {schema_id}, and the registry has no GUIDs") from error
         raise _outage(error) from error
+    if schema.schema_type not in (None, "AVRO"):
+        raise ValueError(f"schema {schema_id} is {schema.schema_type}, not Avro")
+    return list(_with_references(client, schema, seen=set()))
+
+
+def _with_references(client: SchemaRegistryClient, schema: Schema, seen: set[tuple[str, int]]) -> Iterator[str]:
+    for subject, version in ((it.subject or "", it.version or -1) for it in schema.references or ()):
+        if (subject, version) not in seen:
+            seen.add((subject, version))
+            # A registry keeps whatever is referred to, so one that is missing is hidden, and no fault of the message.
+            if (found := _ask(partial(client.get_version, subject, version, deleted=True))[1]) is None:
+                raise Unavailable(
+                    f"The schema registry does not show version {version} of {subject}, which another schema refers "
+                    f"to. Give its user read access to that subject."
+                )
+            yield from _with_references(client, found.schema, seen)
+    yield schema.schema_str or ""
 
 
 def require_access(url: str, name: str) -> None:
@@ -63,6 +91,22 @@ def require_access(url: str, name: str) -> None:
         raise Unavailable(
             f"The schema registry shows no schema of {name or 'this record'}. Give its user read access to "
             f"{subject if ours else 'that subject'}, or restore the registry if it has lost its schemas."
+        )
+
+
+def require_access_to_topic(url: str, topic: str, names: list[str]) -> None:
+    """Like `require_access`, for another team's topic, whose subjects are named after it or after its records."""
+    client, subject = _client(url, FETCH_TIMEOUT), f"{topic}-value"
+    for listed in _ask(partial(client.get_subjects, deleted=True))[1] or ():
+        of_topic_and_record = listed.startswith(f"{topic}-") and not listed.endswith(("-key", "-value"))
+        if listed == subject or of_topic_and_record or listed.rpartition(".")[2] in names:
+            return
+    status, _ = _ask(partial(client.get_versions, subject))
+    # A registry that restricts this user may deny a subject as missing, but it does not hide the global setting so.
+    if status in _DENIALS or (status != 200 and _ask(client.get_compatibility)[0] in _DENIALS):
+        raise Unavailable(
+            f"The schema registry shows no schema of the topic {topic}. Give its user read access to {subject}, "
+            f"or to the subject under which the topic's writer registers."
         )
 
 

@@ -89,9 +89,14 @@ def _identify(message: Message, handlers: dict[str | None, Handler]) -> str | No
             event = cloudevents.unwrap(record)
         except ValueError as error:
             raise PermanentError(f"Unreadable: {error}") from error
+    kind = None
     if event:
-        source, own_id, message.type = event.source, event.id, _text(event.type.encode())
-    handler = handlers.get(event and event.type) or handlers.get(None)
+        source, own_id, kind = event.source, event.id, event.type
+    elif any_handler.format == "avro" and record.value is not None and (known := list(filter(None, handlers))):
+        kind = formats.avro_type(record, known)
+    if kind:
+        message.type = _text(kind.encode())
+    handler = handlers.get(kind) or handlers.get(None)
     if not event and record.value is None and (not handler or handler.format == "debezium"):
         message.type = TOMBSTONE  # Debezium sends one after each delete, which has said it all.
         return None
@@ -99,7 +104,7 @@ def _identify(message: Message, handlers: dict[str | None, Handler]) -> str | No
         return None
     message.handler, message.type = handler, message.type or getattr(handler.kind, "__name__", "Record")
     if handler.unique and (value := _unique_value(handler, message)):
-        source, own_id = f"{record.topic} {event.type if event else ''}", value
+        source, own_id = f"{record.topic} {kind if kind and (event or kind in handlers) else ''}", value
     if own_id:
         own_id, message.source = _text(own_id.encode()), digest(source.encode())
         message.id, message.identity = f"{own_id}@{message.source:x}", Identity.QUALIFIED

@@ -2,23 +2,28 @@
 
 from contextlib import suppress
 from dataclasses import is_dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import msgspec.inspect
 from django.db import Error as DatabaseError
 
 from outbox import codecs
+from outbox.conf import options
 from outbox.errors import PermanentError, Unavailable
 from outbox.events import Codec
 from outbox.inbox import changes, cloudevents
 from outbox.inbox.records import Record
 from outbox.messages import as_json
 
+if TYPE_CHECKING:
+    from outbox.avro.reading import Framed
+
 Standard = Literal["json", "avro", "cloudevents", "debezium"]
 Format = Standard | Codec
 
 _CONFLUENT_FRAME = b"\0"
+_SCHEMA_HEADER = "__value_schema_id"  # Confluent's newer serializers can put the frame there.
 
 
 def require_readable(format: Format, kind: Any, unique: str | None) -> None:
@@ -46,12 +51,27 @@ def decode(format: Format, record: Record, kind: Any) -> Any:
         raise PermanentError(f"Not a valid {getattr(kind, '__name__', kind)}: {cause}") from error
 
 
+def avro_type(record: Record, known: list[str]) -> str:
+    """The full name of an Avro value's record. Raises like `decode`."""
+    try:
+        return _avro(record, record.value or b"", [name.rpartition(".")[2] for name in known]).type()
+    except ValueError as error:
+        raise PermanentError(f"Unreadable: {error}") from error
+
+
 def display(format: Format, record: Record, kind: Any) -> str:
     """The value for a person to read, even if it is garbage."""
     if record.value is None:
         return "None: the record is a tombstone."
     if isinstance(format, str):
-        return codecs.display(codecs.AVRO if record.value.startswith(_CONFLUENT_FRAME) else codecs.JSON, record.value)
+        try:
+            is_avro = format != "json" and _is_framed(record, record.value)
+            text = as_json.write(_avro(record, record.value).value()) if is_avro else record.value
+        except Unavailable as outage:
+            return f"{outage}\n{record.value!r}"
+        except as_json.FAULTS:
+            return repr(record.value)
+        return codecs.display(codecs.JSON, text)
     try:
         return repr(decode(format, record, kind))
     except (PermanentError, Unavailable):
@@ -67,10 +87,23 @@ def _decode(format: Format, record: Record, kind: Any) -> Any:
     if not isinstance(format, str):
         return format.decode(value, kind)
     if format == "avro":
-        return as_json.convert(codecs.read_avro(value), kind, strict=False)
+        written = _avro(record, value, [getattr(kind, "__name__", "")]).value()
+        return None if written is None else as_json.convert(written, kind, strict=False)
     if format == "debezium":
-        return changes.read(codecs.read_avro(value) if value.startswith(_CONFLUENT_FRAME) else _json(value, Any), kind)
+        return changes.read(_avro(record, value).value() if _is_framed(record, value) else _json(value, Any), kind)
     return _json(value, kind)
+
+
+def _is_framed(record: Record, value: bytes) -> bool:
+    return value.startswith((_CONFLUENT_FRAME, b"\1")) or _SCHEMA_HEADER in record.present_headers()
+
+
+def _avro(record: Record, value: bytes, names: list[str] | None = None) -> "Framed":
+    if not options().schema_registry_url:
+        raise ValueError("it is Avro, and OUTBOX['SCHEMA_REGISTRY_URL'] is not set")
+    from outbox.avro import reading  # Only a process that comes to need Avro's libraries imports them.
+
+    return reading.of_topic(value, record.present_headers().get(_SCHEMA_HEADER), record.topic, names or [])
 
 
 def _json(value: bytes, kind: Any) -> Any:

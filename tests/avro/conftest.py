@@ -8,6 +8,8 @@ import pytest
 from django.core.management import call_command
 
 from outbox import consumers, events, flows
+from tests.avro.their_registry import Registry
+from tests.avro.their_topic import Topic
 
 PREAMBLE = """
 from dataclasses import dataclass, field
@@ -78,3 +80,19 @@ def package(tmp_path, monkeypatch, configure):
     for registry, before in registries:
         registry.clear()
         registry.update(before)
+
+
+@pytest.fixture
+def topic():
+    before = [(registry, dict(registry)) for registry in (consumers.registry, flows.registry)]
+    yield Topic()
+    for registry, entries in before:
+        registry.clear()
+        registry.update(entries)
+
+
+@pytest.fixture
+def theirs(configure):
+    with Registry() as registry:
+        configure(SCHEMA_REGISTRY_URL=registry.url)
+        yield registry

@@ -57,7 +57,7 @@ def send(codec, configure, monkeypatch):
     ids, texts = {}, {}
     monkeypatch.setattr(events, "registry", {})
     monkeypatch.setitem(writing._ids, "default", ids)
-    monkeypatch.setattr(registry, "fetch", lambda url, id: texts[id])
+    monkeypatch.setattr(registry, "fetch", lambda url, id: [texts[id]])
     configure(AVRO_PACKAGE=__name__ if codec == "avro" else "", SCHEMA_REGISTRY_URL=f"http://{uuid4()}.invalid")
 
     def send(event):
