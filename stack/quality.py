@@ -13,9 +13,9 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
-from stack import environment, suites
+from stack import environment, newest, suites
 from stack.environment import SOURCE_ROOT
-from stack.errors import StackError
+from stack.errors import InstallError, StackError
 from stack.home import Home
 from stack.progress import console
 from stack.runtime import Stack
@@ -62,20 +62,23 @@ def test(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="test", add_help=False, allow_abbrev=False)
     parser.add_argument("--slow", action="store_true")
     parser.add_argument("--library", action="store_true")
-    parser.add_argument("--python", type=Path)
+    elsewhere = parser.add_mutually_exclusive_group()
+    elsewhere.add_argument("--newest", action="store_true")
+    elsewhere.add_argument("--python", type=Path)
     chosen, rest = parser.parse_known_args(arguments)
     wanted = [suites.LIBRARY] if chosen.library or chosen.python else [suites.LIBRARY, suites.SHOP]
+    wanted = [suites.NEWEST] if chosen.newest else wanted
     runs = list(suites.plan(["-m", "slow" if chosen.slow else "not slow", *rest], SOURCE_ROOT, wanted))
     if not runs:
         raise StackError(f"The library's tests are in {', '.join(suites.LIBRARY_FOLDERS)}.")
+    if chosen.slow and not (chosen.newest or chosen.python):
+        runs += suites.quick_on_newest(rest, SOURCE_ROOT)
 
     # A shell's background job ignores SIGINT. pytest would inherit that, and could not be told to stop.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with ExitStack() as cleanup:
         stack = cleanup.enter_context(_test_servers())
-        root = cleanup.enter_context(_checkout_without_library()) if chosen.python else SOURCE_ROOT
-        python = str(chosen.python.absolute()) if chosen.python else sys.executable
-        variables = environment.inherited(stack.home) | ({"PYTHONPATH": str(root)} if chosen.python else {})
+        variables = environment.inherited(stack.home)
         variables |= {key: value for key, value in os.environ.items() if key.startswith("PYTEST_")}
         # Or each of some hundred processes would compile the project anew.
         variables["PYTHONDONTWRITEBYTECODE"] = ""
@@ -84,13 +87,32 @@ def test(arguments: Sequence[str]) -> int:
         statuses = {}
         for suite, options in runs:
             console.print(suite.title, style="bold")
-            status = statuses[suite] = _run_to_its_end([python, "-m", "pytest", *options], root, variables)
+            if suite is suites.NEWEST:
+                status = _pytest_on_newest(options, variables, required=chosen.newest or os.environ.get("CI") == "true")
+            elif chosen.python:
+                with _checkout_without_library() as root:
+                    status = _pytest(chosen.python.absolute(), options, root, variables | {"PYTHONPATH": str(root)})
+            else:
+                status = _pytest(Path(sys.executable), options, SOURCE_ROOT, variables)
+            statuses[suite] = status
             if status not in (0, NO_TESTS) and (status != TESTS_FAILED or {"-x", "--exitfirst"} & set(rest)):
                 break
     failed = {suite: status for suite, status in statuses.items() if status not in (0, NO_TESTS)}
     for suite in failed:
         console.print(f"{suite.title} failed.", style="red")
     return next(iter(failed.values()), min(statuses.values()))
+
+
+def _pytest_on_newest(options: Sequence[str], variables: dict[str, str], *, required: bool) -> int:
+    try:
+        base = newest.interpreter()
+    except InstallError as error:
+        console.print(f"{'Failed' if required else 'Skipped'}: {error}", style="red" if required else "yellow")
+        return TESTS_FAILED if required else NO_TESTS
+    python = newest.virtualenv(base)
+    with _checkout_without_library() as root:
+        newest.install_library(python, root)
+        return _pytest(python, options, root, variables | {"PYTHONPATH": str(root)})
 
 
 @contextmanager
@@ -132,8 +154,8 @@ def _checkout_without_library() -> Iterator[Path]:
         yield root
 
 
-def _run_to_its_end(command: Sequence[str], directory: Path, variables: Mapping[str, str]) -> int:
-    pytest = subprocess.Popen(command, cwd=directory, env=variables)
+def _pytest(python: Path, options: Sequence[str], directory: Path, variables: Mapping[str, str]) -> int:
+    pytest = subprocess.Popen([python, "-m", "pytest", *options], cwd=directory, env=variables)
     try:
         return pytest.wait()
     except (KeyboardInterrupt, SystemExit) as interruption:

@@ -19,6 +19,7 @@ class Suite:
 
 
 LIBRARY = Suite("The library's tests", "tests.library.settings")
+NEWEST = Suite("The library's tests on the newest Django", LIBRARY.settings)
 SHOP = Suite("The shop's tests", "tests.settings")
 
 
@@ -28,13 +29,7 @@ def is_library(path: Path) -> bool:
 
 def plan(arguments: Sequence[str], root: Path, suites: Sequence[Suite]) -> Iterator[tuple[Suite, list[str]]]:
     """Each suite that the arguments select tests from, with pytest's arguments for it."""
-    options, targets = [], {}
-    for previous, argument in pairwise(["", *arguments]):
-        path = Path(os.path.relpath((root / argument.split("::")[0]).resolve(), root))
-        if path.is_relative_to("tests") and previous not in TAKE_A_PATH:
-            targets[argument] = path
-        else:
-            options.append(argument)
+    options, targets = _split(arguments, root)
     for suite in suites:
         own = {name: path for name, path in targets.items() if _has_tests_in(suite, path)}
         if targets and not own:
@@ -45,8 +40,26 @@ def plan(arguments: Sequence[str], root: Path, suites: Sequence[Suite]) -> Itera
         yield suite, [f"--ds={suite.settings}", *workers, *grouping, *options, *own]
 
 
+def quick_on_newest(arguments: Sequence[str], root: Path) -> list[tuple[Suite, list[str]]]:
+    """The run that ends the slow suite. Whoever names a file or a folder gets only its slow tests."""
+    _, targets = _split(arguments, root)
+    return [] if targets else list(plan(["-m", "not slow", *arguments], root, [NEWEST]))
+
+
+def _split(arguments: Sequence[str], root: Path) -> tuple[list[str], dict[str, Path]]:
+    """The options, and the path of each argument that names tests."""
+    options, targets = [], {}
+    for previous, argument in pairwise(["", *arguments]):
+        path = Path(os.path.relpath((root / argument.split("::")[0]).resolve(), root))
+        if path.is_relative_to("tests") and previous not in TAKE_A_PATH:
+            targets[argument] = path
+        else:
+            options.append(argument)
+    return options, targets
+
+
 def _has_tests_in(suite: Suite, path: Path) -> bool:
-    return path == Path("tests") or is_library(path) == (suite is LIBRARY)
+    return path == Path("tests") or is_library(path) == (suite is not SHOP)
 
 
 def _wants_one_process(options: Sequence[str]) -> bool:

@@ -84,9 +84,10 @@ class PerDatabaseAdmin(ReadOnlyAdmin):
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         row, allowed = context["original"], self.get_actions(request)
+        offered = [name for name in self.actions_for(row) if name in allowed]
         context |= {
             "address": address(row),
             "list_url": list_url(self.model, row._state.db, q=getattr(row, "aggregate_id", "")),
-            "buttons": [action[1:] for name in self.actions_for(row) if (action := allowed.get(name))],
+            "buttons": [(name, getattr(self, name).short_description) for name in offered],
         }
         return super().render_change_form(request, context, *args, **kwargs)

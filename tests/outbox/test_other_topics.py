@@ -1,5 +1,6 @@
 """Another team's records have the promises of our own."""
 
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -92,7 +93,8 @@ def test_json_is_read_as_people_write_it(feed, value):
         (b"", "truncated"),
         (b'{"name": "\xe9", "number": 1}', "can't decode byte 0xe9"),
         (b"\x00\x00\x00\x00\x01\x02a\x02", 'Is its format "avro"?'),
-        (b'{"x": ' + b"[" * 100_000, "recursion"),
+        # Python 3.14 recurses as deep as the stack allows, and may come to the end.
+        (b'{"x": ' + b"[" * 100_000, "recursion" if sys.version_info < (3, 14) else "Not a valid Reading"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -4,13 +4,15 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
-from stack import ports
+from stack import newest, ports, quality
 from stack.environment import SOURCE_ROOT
-from stack.errors import StackError
-from stack.suites import LIBRARY, SHOP, plan
+from stack.errors import InstallError, StackError
+from stack.runtime import Stack
+from stack.suites import LIBRARY, NEWEST, SHOP, plan, quick_on_newest
 
 LOGGED_TESTS = """
 import json, os, pathlib, time
@@ -66,6 +68,30 @@ def test_each_path_goes_to_the_suite_that_has_its_settings():
 )
 def test_one_file_or_a_run_that_needs_the_terminal_has_no_workers(arguments, workers):
     assert ("-n" in runs(*arguments)[SHOP]) == workers
+
+
+def test_the_slow_suite_ends_with_the_librarys_quick_tests_on_the_newest_django_unless_a_path_is_named():
+    [(suite, options)] = quick_on_newest(["-q", "--ignore", "tests/system"], SOURCE_ROOT)
+
+    assert (suite, options[0], options[options.index("-m") + 1]) == (NEWEST, "--ds=tests.library.settings", "not slow")
+    assert quick_on_newest(["tests/outbox/test_pgbouncer.py"], SOURCE_ROOT) == []
+
+
+@pytest.mark.parametrize(
+    ("ci", "arguments", "status", "word"),
+    [("", ["--slow"], 0, "Skipped"), ("true", ["--slow"], 1, "Failed"), ("", ["--newest"], 1, "Failed")],
+)
+def test_a_missing_newer_python_is_a_skip_unless_it_is_required(monkeypatch, capsys, ci, arguments, status, word):
+    def unreachable():
+        raise InstallError("Could not install Python")
+
+    monkeypatch.setenv("CI", ci)
+    monkeypatch.setattr(newest, "interpreter", unreachable)
+    monkeypatch.setattr(quality, "_test_servers", lambda: nullcontext(Stack()))
+    monkeypatch.setattr(quality, "_pytest", lambda *_: 0)
+
+    assert quality.test(arguments) == status
+    assert f"{word}: Could not install Python" in capsys.readouterr().err
 
 
 def test_workers_have_data_and_ports_of_their_own_and_run_nothing_beside_a_test_that_is_marked_alone(tmp_path):
