@@ -147,10 +147,6 @@ class Consumer:
         """The stream of each topic that it reads."""
         return {streams.topic_of(stream): stream for stream in (*self._aggregate_types(), *self._foreign)}
 
-    def _knows_by_place(self, topic: str) -> bool:
-        handlers = self._foreign.get(streams.named(topic), {}).values()
-        return any(not handler.unique and handler.format != "cloudevents" for handler in handlers)
-
     def _snapshot_types(self) -> set[str]:
         """The aggregate types of which this consumer handles nothing but snapshots."""
         ordered = {stream for (stream, _), handler in self._handlers.items() if not handler.kind._meta.snapshot}

@@ -42,6 +42,7 @@ class _Schema(msgspec.Struct):
     name: str | None = None
     parameters: dict[str, Any] | None = None
     fields: list["_Schema"] = []
+    items: "_Schema | None" = None
 
 
 class _Event(msgspec.Struct):
@@ -76,7 +77,9 @@ def _row(row: dict[str, Any], side: str, columns: dict[str, _Schema], kind: Any,
                 raise ValueError("PostgreSQL left out a large, unchanged value. Give the table REPLICA IDENTITY FULL")
             row[name] = _column(row[name], columns.get(name), declared.get(name, frozenset()))
         except (ValueError, ArithmeticError, msgspec.MsgspecError) as error:
-            raise ValueError(f"{error} - at `$.{side}.{name}`") from error
+            if row[name] or not partial:
+                raise ValueError(f"{error} - at `$.{side}.{name}`") from error
+            row[name] = None
     try:
         return _what_there_is(row, kind) if partial and is_dataclass(kind) else as_json.convert(row, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -117,16 +120,24 @@ def _bare(hint: inspect.Type) -> inspect.Type:
 def _column(value: Any, schema: _Schema | None, wanted: frozenset[type]) -> Any:
     """Undo Debezium's encoding of a column, if the field's type calls for it."""
     logical = (schema.name or "").rpartition(".")[2] if schema else ""
-    if wanted & {inspect.DecimalType, inspect.FloatType} or (inspect.IntType in wanted and "Decimal" in logical):
-        number = _decimal(value, schema if logical == "Decimal" else None)
-        is_whole = isinstance(number, Decimal) and inspect.IntType in wanted and number == number.to_integral_value()
-        return int(number) if is_whole else number
+    if isinstance(value, list) and schema and schema.items and "Decimal" in (schema.items.name or ""):
+        return [_column(item, schema.items, frozenset([inspect.DecimalType])) for item in value]
+    if "Decimal" in logical or isinstance(value, Decimal) or wanted & {inspect.DecimalType, inspect.FloatType}:
+        return _as_wanted(_decimal(value, schema if logical == "Decimal" else None), wanted)
     if inspect.DateType in wanted and type(value) is int and logical in ("", "Date"):
         return date(1970, 1, 1) + timedelta(days=value)
     if wanted & {inspect.DateTimeType, inspect.TimeType, inspect.TimeDeltaType} and type(value) is int:
         return _moment(value, logical)
     is_document = wanted & {inspect.DictType, inspect.ListType, inspect.DataclassType}
     return msgspec.json.decode(value) if is_document and isinstance(value, str) else value
+
+
+def _as_wanted(number: Any, wanted: frozenset[type]) -> Any:
+    if not isinstance(number, Decimal) or inspect.DecimalType in wanted:
+        return number
+    if inspect.IntType in wanted and number == number.to_integral_value():
+        return int(number)
+    return f"{number:f}" if inspect.StrType in wanted else number
 
 
 def _decimal(value: Any, schema: _Schema | None) -> Any:

@@ -185,6 +185,8 @@ class Delivery:
             return False
         newest_wins = self._is_snapshot(message)
         match self._turn(message, line):
+            case Turn.NOW if message.problem:
+                self._fail(message, rules.UnreadableMessage(message.problem))
             case Turn.NOW if message.handler:
                 return True
             case Turn.NOW:

@@ -4,10 +4,13 @@ import hashlib
 from decimal import Decimal
 from typing import Any
 
+from django.db import Error as DatabaseError
+
 from outbox import codecs, events
 from outbox.causes import Cause
 from outbox.consumers import Consumer, Handler
-from outbox.errors import PermanentError, storable
+from outbox.errors import PermanentError, Unavailable, storable
+from outbox.events import DISCARDED
 from outbox.inbox import cloudevents, formats
 from outbox.inbox.changes import Change
 from outbox.inbox.messages import Identity, Message, digest
@@ -100,7 +103,7 @@ def _identify(message: Message, handlers: dict[str | None, Handler]) -> str | No
     if not event and record.value is None and (not handler or handler.format == "debezium"):
         message.type = TOMBSTONE  # Debezium sends one after each delete, which has said it all.
         return None
-    if not handler:
+    if not handler or message.type == DISCARDED:  # Another outbox's placeholder is empty, and no tombstone.
         return None
     message.handler, message.type = handler, message.type or getattr(handler.kind, "__name__", "Record")
     if handler.unique and (value := _unique_value(handler, message)):
@@ -115,16 +118,20 @@ def _unique_value(handler: Handler, message: Message) -> str:
     """Empty if the record has none, since two records that both lack it are not thereby the same."""
     given = decode(message)
     if isinstance(given, Change):
-        given = given.after or given.before
+        given = given.after  # A delete's old row has the value of an earlier change, or none at all.
     if given is None:
         return ""
     try:
         value = given[handler.unique] if isinstance(given, dict) else getattr(given, str(handler.unique))
         if isinstance(value, Decimal):
             return f"{value.normalize():f}"
-        return "" if value is None else value if isinstance(value, str) else as_json.write(value).decode().strip('"')
-    except (KeyError, AttributeError, *as_json.FAULTS) as error:
+        text = "" if value is None else value if isinstance(value, str) else as_json.write(value).decode().strip('"')
+        text.encode()
+    except (Unavailable, DatabaseError):
+        raise
+    except Exception as error:  # It may be a property.
         raise PermanentError(f"It has no usable field {handler.unique!r} to tell its repeats by: {error!r}") from error
+    return text
 
 
 def _text(raw: bytes) -> str:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import is_dataclass
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -23,6 +24,8 @@ Standard = Literal["json", "avro", "cloudevents", "debezium"]
 Format = Standard | Codec
 
 _CONFLUENT_FRAME = b"\0"
+_UNTYPED = object()
+_exactly = msgspec.json.Decoder(float_hook=Decimal).decode  # A float would round a column's digits.
 _SCHEMA_HEADER = "__value_schema_id"  # Confluent's newer serializers can put the frame there.
 
 
@@ -90,7 +93,7 @@ def _decode(format: Format, record: Record, kind: Any) -> Any:
         written = _avro(record, value, [getattr(kind, "__name__", "")]).value()
         return None if written is None else as_json.convert(written, kind, strict=False)
     if format == "debezium":
-        return changes.read(_avro(record, value).value() if _is_framed(record, value) else _json(value, Any), kind)
+        return changes.read(_avro(record, value).value() if _is_framed(record, value) else _json(value, _UNTYPED), kind)
     return _json(value, kind)
 
 
@@ -109,4 +112,10 @@ def _avro(record: Record, value: bytes, names: list[str] | None = None) -> "Fram
 def _json(value: bytes, kind: Any) -> Any:
     if value.startswith(_CONFLUENT_FRAME) and not (value := value[5:]).startswith((b"{", b"[")):
         raise ValueError('it has Confluent\'s framing, and no JSON inside. Is its format "avro"?')
-    return as_json.read(value.decode("utf-8-sig"), kind, strict=False)
+    text = value.decode("utf-8-sig")
+    try:
+        return _exactly(text) if kind is _UNTYPED else as_json.read(text, kind, strict=False)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError as error:
+        raise ValueError(f"{error}. It has to be strict JSON, without NaN or half of a surrogate pair") from error

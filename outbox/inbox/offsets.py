@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 
 from outbox.consumers import Consumer
 from outbox.inbox.client import Log, Partition
+from outbox.messages import streams
 from outbox.models import MissedRange, Offset
 from outbox.transactions import watched_transaction
 
@@ -69,7 +70,7 @@ def reconcile(consumer: Consumer, stored: Offset, log: Log) -> int:
     if not replaced and stored.next_offset >= log.start:
         return stored.next_offset
     # What is left of a truncated log has been applied, and nothing would tell a record without an id from a new one.
-    at_end = replaced == MissedRange.Cause.TRUNCATED and consumer._knows_by_place(stored.topic)
+    at_end = replaced == MissedRange.Cause.TRUNCATED and streams.named(stored.topic) in consumer._foreign
     position = log.end if at_end else log.start
     with watched_transaction(consumer.using):
         if not _unchanged(consumer, stored).update(next_offset=position, topic_id=log.topic_id):

@@ -71,6 +71,8 @@ def test_each_operation_is_a_change_and_the_tombstone_after_a_delete_is_none_of_
         (float, "org.apache.kafka.connect.data.Decimal", "B88=", 19.99),
         (int, "org.apache.kafka.connect.data.Decimal", "ZA==", 1),
         (Decimal, None, {"scale": 3, "value": "B88="}, Decimal("1.999")),
+        (str, "org.apache.kafka.connect.data.Decimal", "B9A=", "20.00"),
+        (float, None, 0.1, 0.1),
         (Decimal, None, "19.99", Decimal("19.99")),
         (date, None, 20_454, date(2026, 1, 1)),
         (int, "io.debezium.time.Date", 20_454, 20_454),
@@ -112,3 +114,31 @@ def test_a_flattened_row_is_a_dead_letter_and_unique_looks_inside_a_change(read)
 
     assert len(read(Row, insert, insert, insert["after"], unique="id")) == 1
     assert "missing required field `op`" in parked().get().error
+
+
+def test_a_number_keeps_all_its_digits(read):
+    [change] = read(column_of(Decimal), b'{"op": "c", "after": {"value": 1.123456789012345678}}')
+
+    assert change.after.value == Decimal("1.123456789012345678")
+
+
+def test_an_array_of_decimals_is_read_by_the_scale_of_its_items(read):
+    items = {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
+
+    [change] = read(column_of(list[Decimal]), enveloped({"op": "c", "after": {"value": ["B88="]}}, items=items))
+
+    assert change.after.value == [Decimal("19.99")]
+
+
+def test_every_delete_arrives_whatever_stands_in_for_its_old_values(read):
+    @dataclass
+    class Versioned:
+        id: int
+        version: int
+        attributes: dict[str, int]
+
+    deletes = [{"op": "d", "before": {"id": number, "version": 0, "attributes": ""}} for number in (1, 2)]
+
+    changes = read(Versioned, *deletes, unique="version")
+
+    assert [change.before for change in changes] == [Versioned(1, 0, None), Versioned(2, 0, None)]

@@ -5,7 +5,8 @@ from base64 import b64encode
 
 import pytest
 
-from outbox import Consumer, heartbeats
+from outbox import Consumer, heartbeats, repair
+from outbox.inbox import batches
 from outbox.models import SkipCount
 from tests.outbox import foreign
 from tests.outbox.foreign import Reading, raw
@@ -96,3 +97,23 @@ def test_what_is_not_a_readable_event_is_a_dead_letter_that_says_why(feed, recor
 
     assert parked().get().state == "dead"
     assert cause in parked().get().error
+
+
+def test_another_outboxs_placeholder_is_not_taken_for_a_tombstone(feed):
+    seen = []
+
+    feed(subscribe((seen.append, {})), binary(b"", id="1", source="/crm", type="outbox.Discarded"))
+
+    assert (seen, parked().count()) == ([], 0)
+
+
+def test_a_passed_dead_letter_that_is_still_unreadable_stays_one_when_it_is_retried(feed, configure):
+    configure(FIRST_RETRY_DELAY=60)
+    consumer = subscribe((lambda reading: 1 / 0, {}))
+    consumer.pass_dead_letters = True
+    feed(consumer, raw(b"?", b"key"), event(binary, 1))
+
+    repair.retry(parked().filter(state="dead"))
+    batches.retry_due(consumer)
+
+    assert [(row.state, row.attempts) for row in parked()] == [("dead", 2), ("scheduled", 1)]

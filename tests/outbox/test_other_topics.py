@@ -149,6 +149,15 @@ def test_records_whose_unique_field_is_empty_are_not_the_same(feed):
     assert effects() == {"": [1, 2]}
 
 
+def test_a_unique_property_that_raises_makes_a_dead_letter(feed):
+    class Tagged(Reading):
+        tag = property(lambda self: self.name.split("-")[1])
+
+    feed(subscribe(kind=Tagged, unique="tag"), reading("a", 1), reading("b-1", 1))
+
+    assert (effects(), "IndexError" in parked().get().error) == ({"b-1": [1]}, True)
+
+
 def test_two_processes_that_meet_one_unique_value_on_two_partitions_apply_it_once():
     consumer, topic = subscribe(unique="number"), foreign.topic()
 
