@@ -1,5 +1,6 @@
 """Debezium's change events, with or without Kafka Connect's schema around them."""
 
+import re
 from base64 import b64decode, b64encode
 from dataclasses import dataclass, fields, is_dataclass
 from datetime import date, datetime, time, timedelta
@@ -126,6 +127,8 @@ def _column(value: Any, schema: _Schema | None, wanted: frozenset[type]) -> Any:
         return _as_wanted(_decimal(value, schema if logical == "Decimal" else None), wanted)
     if inspect.DateType in wanted and type(value) is int and logical in ("", "Date"):
         return date(1970, 1, 1) + timedelta(days=value)
+    if inspect.DateType in wanted and isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\dZ", value):
+        return value[:-1]  # Under time.precision.mode=isostring, even a date has a zone.
     if wanted & {inspect.DateTimeType, inspect.TimeType, inspect.TimeDeltaType} and type(value) is int:
         return _moment(value, logical)
     is_document = wanted & {inspect.DictType, inspect.ListType, inspect.DataclassType}

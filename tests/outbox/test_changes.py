@@ -75,6 +75,7 @@ def test_each_operation_is_a_change_and_the_tombstone_after_a_delete_is_none_of_
         (float, None, 0.1, 0.1),
         (Decimal, None, "19.99", Decimal("19.99")),
         (date, None, 20_454, date(2026, 1, 1)),
+        (date, None, "2026-01-01Z", date(2026, 1, 1)),
         (int, "io.debezium.time.Date", 20_454, 20_454),
         (datetime, "io.debezium.time.MicroTimestamp", 1_500_000, datetime.fromisoformat("1970-01-01 00:00:01.5")),
         (datetime, "io.debezium.time.Timestamp", 1_500, datetime.fromisoformat("1970-01-01 00:00:01.5")),
