@@ -1,7 +1,7 @@
 import os
 import signal
 import struct
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
@@ -72,13 +72,13 @@ consumer = Consumer("feeds")
 @consumer.on_topic("parcels.structured", Parcel, format="cloudevents", type="com.acme.parcel.sent")
 @consumer.on_topic("plant.readings", Reading, format=Packed())
 def take(value):
-    apply(*vars(value).values() if value else ["tombstone"])
+    apply(*astuple(value) if value else ["tombstone"])
 
 
 @consumer.on_topic("enveloped.public.accounts", Account, format="debezium")
 @consumer.on_topic("bare.public.accounts", Account, format="debezium")
 def follow(change):
-    apply(change.op, *vars(change.after).values() if change.after else [change.before.id])
+    apply(change.op, *astuple(change.after) if change.after else [change.before.id])
 
 
 def apply(*fields):
