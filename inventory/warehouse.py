@@ -22,7 +22,7 @@ class StockReceived:
         self.delivery_id = _identifier("delivery_id", self.delivery_id, MAX_DELIVERY_ID_LENGTH)
         self.sku = _identifier("sku", self.sku, MAX_SKU_LENGTH)
         if not 1 <= self.quantity <= MAX_ON_HAND:
-            raise ValueError(f"quantity must be from 1 to {MAX_ON_HAND}, and is {self.quantity}")
+            raise ValueError(f"quantity must be positive and at most {MAX_ON_HAND}, and is {self.quantity}")
 
 
 def _identifier(field: str, value: str | int, max_length: int) -> str:

@@ -96,7 +96,7 @@ def test_a_delivery_of_an_unknown_product_holds_up_nothing_and_a_retry_applies_i
 def test_a_record_that_makes_no_sense_is_a_dead_letter_with_its_reason_and_can_be_corrected():
     stock(kettle=0)
     reasons = {
-        value(quantity=0): "quantity must be from 1 to 1000000000, and is 0",
+        value(quantity=0): "quantity must be positive and at most 1000000000, and is 0",
         value(quantity="-5"): "and is -5",
         value(quantity=2**63): f"and is {2**63}",
         value(quantity=2.5): "$.quantity",
