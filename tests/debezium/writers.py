@@ -96,7 +96,7 @@ def cloudevents(env):
     for topic, encode in (("parcels.binary", to_binary_event), ("parcels.structured", to_structured_event)):
         with writing(env, topic, "lz4") as send:
             for n in range(RECORDS):
-                attributes = {"id": str(n // 2), "source": f"/depots/{n % 2}", "type": "com.acme.parcel.sent"}
+                attributes = {"id": str(n // 2), "source": f"/{topic}/{n % 2}", "type": "com.acme.parcel.sent"}
                 attributes |= {"specversion": "1.0", "datacontenttype": "application/json", "partitionkey": f"P{n % 7}"}
                 message = encode(CloudEvent(attributes | {"sequence": str(5 * n)}, {"id": n, "city": "Zürich"}))
                 for _ in range(1 + (n % 10 == 0)):
