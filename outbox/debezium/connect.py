@@ -1,5 +1,6 @@
 """The part of Kafka Connect's REST API that we use."""
 
+import re
 import time
 from typing import Any
 from urllib.parse import unquote
@@ -7,6 +8,7 @@ from urllib.parse import unquote
 import urllib3
 
 from outbox.conf import options
+from outbox.debezium.routes import END
 from outbox.errors import Unavailable
 
 SETTLE_SECONDS = 90
@@ -43,10 +45,19 @@ def state(connector: str, *, timeout: float = 30) -> tuple[str, str]:
         return "MISSING", ""
     for part in [status["connector"], *(status["tasks"] or [{"state": "STARTING"}])]:
         if part["state"] != "RUNNING":
-            lines = part.get("trace", "").splitlines()
-            causes = lines[:1] + [line for line in lines if line.startswith("Caused by")]
-            return part["state"], causes[-1] if causes else ""
+            return part["state"], _cause(part.get("trace", ""))
     return "RUNNING", ""
+
+
+def _cause(trace: str) -> str:
+    if "InvalidTopicException" in trace and (route := re.search(rf"[\w.:-]+{END}(?:[\w.:/-]+{END})+", trace)):
+        return (
+            f"The event for {route[0]} has a header that it does not know. List every name in "
+            "OUTBOX['DEBEZIUM']['HEADERS'], and run manage.py debezium apply."
+        )
+    lines = trace.splitlines()
+    causes = lines[:1] + [line for line in lines if line.startswith("Caused by")]
+    return causes[-1] if causes else ""
 
 
 def insist(method: str, path: str, body: Any = None) -> Any:
