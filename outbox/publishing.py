@@ -44,10 +44,26 @@ class _Row(NamedTuple):
 Headers = Mapping[str, str | bytes]
 
 _COLUMNS = ", ".join(_Row._fields)
+_INTO = f"outbox_event ({_COLUMNS}, traceparent, extra_headers, sequence, padded_sequence, created_at, time)"
+_NUMBER_AND_TIME = """
+    sequence, lpad(sequence::text, 20, '0'), now, to_char(now AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
+"""
 
 # A counter row stays locked until commit, so one aggregate's events commit in the order of their numbers, and a
-# rollback gives its numbers back. Counters are locked in sorted order, so that two calls cannot deadlock.
-_INSERT = f"""
+# rollback gives its numbers back.
+_INSERT_ONE = f"""
+    WITH counter AS (
+        INSERT INTO outbox_counter (aggregate_type, aggregate_id, sequence) VALUES (%s, %s, 1)
+        ON CONFLICT (aggregate_type, aggregate_id) DO UPDATE SET sequence = outbox_counter.sequence + 1
+        RETURNING sequence, clock_timestamp() AS now
+    )
+    INSERT INTO {_INTO}
+    SELECT {"%s, " * len(_Row._fields)}%s, %s::jsonb, {_NUMBER_AND_TIME} FROM counter
+    RETURNING id, sequence, tableoid
+"""
+
+# Counters are locked in sorted order, so that two calls cannot deadlock.
+_INSERT_MANY = f"""
     WITH given AS (
         SELECT *, count(*) OVER (PARTITION BY stream, aggregate_id ORDER BY place DESC) - 1 AS successors
         FROM unnest(%s::uuid[], %s::int[], %s::bytea[]{", %s::text[]" * 11})
@@ -58,10 +74,10 @@ _INSERT = f"""
         ON CONFLICT (aggregate_type, aggregate_id) DO UPDATE SET sequence = outbox_counter.sequence + excluded.sequence
         RETURNING aggregate_type AS stream, aggregate_id, sequence AS last, clock_timestamp() AS now
     )
-    INSERT INTO outbox_event ({_COLUMNS}, traceparent, extra_headers, sequence, padded_sequence, created_at, time)
-    SELECT {_COLUMNS}, %s, %s::jsonb, last - successors, lpad((last - successors)::text, 20, '0'),
-           now, to_char(now AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
-    FROM given JOIN counter USING (stream, aggregate_id) ORDER BY place
+    INSERT INTO {_INTO}
+    SELECT {_COLUMNS}, %s, %s::jsonb, {_NUMBER_AND_TIME}
+    FROM given JOIN counter USING (stream, aggregate_id), LATERAL (SELECT last - successors AS sequence) own
+    ORDER BY place
     RETURNING id, sequence, tableoid
 """
 
@@ -95,7 +111,13 @@ def publish_many(
     ids = {"event_id": str(first.id), "aggregate_type": first.aggregate_type, "aggregate_id": first.aggregate_id}
     name, ids = (first.event_type, ids) if len(rows) == 1 else ("many", {})
     with tracing.span(f"publish {name}", SpanKind.PRODUCER, ids), connections[using].cursor() as sql:
-        sql.execute(_INSERT, [*map(list, zip(*rows, strict=True)), tracing.traceparent(), json.dumps(extra)])
+        shared = tracing.traceparent(), json.dumps(extra)
+        if len(rows) == 1:
+            sql.execute(
+                _INSERT_ONE, [streams.of(first.aggregate_type, first.topic), first.aggregate_id, *first, *shared]
+            )
+        else:
+            sql.execute(_INSERT_MANY, [*map(list, zip(*rows, strict=True)), *shared])
         written = sql.fetchall()
         require_relayed(using, written_to=written[0][2])
         numbers = {event_id: sequence for event_id, sequence, _ in written}
