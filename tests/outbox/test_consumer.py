@@ -48,12 +48,13 @@ def test_a_database_outage_pauses_the_consumer_without_attempts_or_a_flood(manag
         assert total() < 3000
         database.heal()
         eventually(lambda: total() >= 3000)
+        logged = log.read_text()  # Closing the proxy is a second outage.
 
     assert effects() == expected(10, 300)
     assert process.poll() is None
     assert not ProcessedEvent.objects.using(DB).filter(failures__gt=0).exists()
-    assert log.read_text().count("is paused") == 1
-    assert len(log.read_text().splitlines()) < 15
+    assert logged.count("is paused") == 1
+    assert len(logged.splitlines()) < 15
 
 
 def test_nothing_is_handled_until_the_stored_offset_has_loaded(reader, topic):
