@@ -111,7 +111,7 @@ def _extras(chosen: Options) -> Iterator[Error]:
         yield Error(
             f"Consumer {avro_readers[0]!r} reads Avro, whose schemas are in a registry.",
             hint="Set OUTBOX['SCHEMA_REGISTRY_URL'] to that of the registry which the topic's writer uses.",
-            id="outbox.E030",
+            id="outbox.E032",
         )
     avro = chosen.avro_package or chosen.schema_registry_url or avro_readers
     for extra, wanted, module in (

@@ -18,7 +18,7 @@ OF_CONNECTION = frozenset(KafkaAdminClient.DEFAULT_CONFIG).intersection(OF_PRODU
 class Refusal(NamedTuple):
     text: str
     hint: str
-    id: str = "outbox.E030"
+    id: str = "outbox.E040"
 
 
 class Fixed(NamedTuple):
@@ -138,7 +138,7 @@ def _side(setting: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -
     for name, value in sorted(given.items()):
         fixed = FIXED.get(name)
         if name not in defaults:
-            yield Refusal(f"OUTBOX[{setting!r}] has no option {name!r}.", _advice(name, defaults), "outbox.E031")
+            yield Refusal(f"OUTBOX[{setting!r}] has no option {name!r}.", _advice(name, defaults), "outbox.E041")
         elif value is None:
             continue
         elif fixed and value not in fixed.harmless:
