@@ -176,7 +176,9 @@ def test_the_releases_tokens_and_idempotency_keys_hold(legacy, taken_over):
 
 def test_the_metrics_keep_their_names_and_show_what_the_release_parked(legacy, taken_over):
     def parked_counts(scraped):
-        return scraped["consumer_dead_letters"], scraped["consumer_gap_messages"]
+        """Of the consumers that the release had."""
+        names = ("consumer_dead_letters", "consumer_gap_messages")
+        return [scraped[name].get(consumer) for name in names for consumer in legacy.metrics[name]]
 
     until(lambda: metrics(taken_over).keys() >= legacy.metrics.keys())
     until(lambda: parked_counts(metrics(taken_over)) == parked_counts(legacy.metrics))
