@@ -19,7 +19,7 @@ def test_an_order_is_shipped_and_a_delivery_added_on_the_memory_broker():
         assert stack.env["KAFKA_API_VERSION"] == "2.3"
         shop = Shop(stack)
         # Before anybody has written to the topic, which would make this broker create it.
-        eventually(lambda: shop.sql("inventory", "SELECT FROM outbox_heartbeat WHERE worker = 'inventory-warehouse'"))
+        eventually(lambda: shop.sql("inventory", "SELECT 1 FROM outbox_heartbeat WHERE worker = 'inventory-warehouse'"))
         shop.deliver(sku := shop.new_product(on_hand=1), 5)
         eventually(lambda: shop.available(sku) == 6)
 
