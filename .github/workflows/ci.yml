@@ -11,7 +11,7 @@ permissions:
 jobs:
   tests:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 90
     # Debian, because Ubuntu packages Chromium only as a snap. --init reaps the processes that tests kill.
     container:
       image: python:3.11-bookworm
