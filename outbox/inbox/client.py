@@ -39,4 +39,8 @@ class Client(KafkaConsumer):  # type: ignore[misc]
         partitions = list(partitions)
         starts = self.beginning_offsets(partitions, timeout_ms=REQUEST_MS)
         ends = self.end_offsets(partitions, timeout_ms=REQUEST_MS)
-        return {p: Log(str(self._cluster.topic_id(p.topic) or ""), starts[p], ends[p]) for p in partitions}
+        return {p: Log(self.topic_id(p.topic), starts[p], ends[p]) for p in partitions}
+
+    def topic_id(self, topic: str) -> str:
+        """Empty if the broker is too old to have ids."""
+        return str(self._cluster.topic_id(topic) or "")

@@ -1,7 +1,8 @@
-"""A consumer's client as a member of its group: joining, static membership, and topics that it may not read."""
+"""A consumer's client as a member of its group: joining, static membership, and topics that change or are denied."""
 
 import logging
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from kafka import TopicPartition
@@ -10,11 +11,12 @@ from kafka.protocol.admin import DescribeGroupsRequest
 from kafka.protocol.consumer.metadata import ConsumerProtocolAssignment
 
 from outbox.broker import REQUEST_MS
-from outbox.inbox.client import Client
+from outbox.inbox.client import Client, Log, Partition
 
 logger = logging.getLogger(__name__)
 
 DENIED_RETRY_INTERVAL = 2.0
+LONGEST_UNWATCHED = 0.05  # Seconds between two fetches, in which nobody can delete, create and fill a topic.
 
 
 class Member(Client):
@@ -25,6 +27,9 @@ class Member(Client):
         self._denied: set[TopicPartition] = set()
         self._next_resume = 0.0
         self._parse_fetch, self._fetcher._parse_fetched_data = self._fetcher._parse_fetched_data, self._on_fetch
+        self._answered_at: dict[int, float] = {}  # When each broker last answered a fetch.
+        self._may_be_outdated = False
+        self._fetcher._handle_fetch_response = self._on_fetch_response
         self._coordinator._handle_heartbeat_response = self._on_heartbeat
         self._cluster._listeners = {self._on_metadata}  # In place of the coordinator's, which is the only one.
 
@@ -52,6 +57,25 @@ class Member(Client):
             self._denied &= self.assignment()
             self.resume(*self.paused())
         return super().poll(timeout_ms=timeout_ms)
+
+    def logs(self, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
+        self._may_be_outdated = True
+        return super().logs(partitions)
+
+    def topic_id(self, topic: str) -> str:
+        """The id of the topic that the last poll read.
+
+        The client fetches by name, so it would read on at its old offset in a recreated topic. A deletion fails the
+        fetch that is waiting, so the id is asked for again after a failed fetch, and after a time without any.
+        """
+        if self._may_be_outdated:
+            self._may_be_outdated = False
+            try:
+                self._net.run(self._refresh_metadata)
+            except BaseException:
+                self._may_be_outdated = True
+                raise
+        return super().topic_id(topic)
 
     def missing_topics(self) -> set[str]:
         """Those of its subscription that its last metadata lacked. partitions_for_topic() would ask anew each time."""
@@ -88,6 +112,12 @@ class Member(Client):
         answer = self._manager.send(request, node_id=self._coordinator.coordinator_id)
         return await self._manager.wait_for(answer, REQUEST_MS)
 
+    async def _refresh_metadata(self) -> None:
+        # A connection serves one request at a time. The usual one has the next fetch, and the coordinator's any join.
+        node = self._coordinator.coordinator() if self._coordinator.stable() else None
+        answer = self._manager.send(self._cluster.metadata_request(), node_id=node)
+        self._cluster.update_metadata(await self._manager.wait_for(answer, REQUEST_MS))
+
     def _leave(self) -> None:
         """The one way for a static member to start a rebalance. The client only lets a dynamic one leave."""
         self._coordinator.is_dynamic_member = lambda: True
@@ -105,6 +135,13 @@ class Member(Client):
         """A hidden topic counts as missing. The client would raise, and notice no change to the other topics."""
         cluster.unauthorized_topics = set()
         self._coordinator._handle_metadata_update(cluster)
+
+    def _on_fetch_response(self, node: int, offsets: Any, sent_at: float, response: Any) -> None:
+        errors = [response.error_code, *(it.error_code for topic in response.responses for it in topic.partitions)]
+        if any(errors) or sent_at - self._answered_at.get(node, 0) > LONGEST_UNWATCHED:
+            self._may_be_outdated = True
+        self._answered_at[node] = time.monotonic()
+        type(self._fetcher)._handle_fetch_response(self._fetcher, node, offsets, sent_at, response)
 
     def _on_fetch(self, fetch: Any) -> Any:
         """Rest a partition that we may not read. The client would raise in every poll, and starve the others."""

@@ -49,7 +49,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         # The stored offset of each partition that the client has been moved to. No other partition is handled.
         self._positions: Positions = {}
         self._mirrored: Positions = {}
-        self._ends: Positions = {}  # Of the assigned partitions, at the last check of the logs.
+        self._logs: dict[Partition, Log] = {}  # Of the assigned partitions, at the last check.
         self._batch: list[Record] = []  # Kept through an outage, so that every pass fails until it is over.
         self._next_log_check = self._next_mirror = self._next_retry = self._next_reminder = 0.0
         self._awaited: set[str] = set()  # Topics that were missing, all of whose records are therefore new.
@@ -119,7 +119,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _is_caught_up(self) -> bool:
         """A poll that returns nothing does not prove it: the client also returns nothing when it cannot fetch."""
-        return all(self._positions.get(partition, -1) >= end for partition, end in self._ends.items())
+        return all(self._positions.get(partition, -1) >= log.end for partition, log in self._logs.items())
 
     def close(self) -> None:
         """Mirror the final offsets and leave the group, so that the others take over at once.
@@ -144,7 +144,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         self._positions.clear()
-        self._mirrored, self._ends = {}, {}
+        self._mirrored, self._logs = {}, {}
 
     def _connect(self) -> Member:
         topics = self._consumer._streams()
@@ -176,8 +176,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         """Return only records that follow on from their partition's stored offset."""
         polled = kafka.poll(timeout_ms=timeout_ms if self._positions else min(timeout_ms, 100))
         assigned = kafka.assignment()
-        # The client jumps by itself when its offset is out of range, and says nothing.
-        jumped = any(batch[0].offset != self._positions.get(partition) for partition, batch in polled.items())
+        jumped = not all(self._follows_on(kafka, partition, batch[0].offset) for partition, batch in polled.items())
         if assigned and (jumped or assigned - self._positions.keys() or time.monotonic() >= self._next_log_check):
             idle = {p: kafka.position(p, timeout_ms=0) for p in assigned & self._positions.keys() - polled.keys()}
             for partition, position in self._stored_positions(kafka, assigned).items():
@@ -197,6 +196,11 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             for it in batch
         ]
 
+    def _follows_on(self, kafka: Member, partition: TopicPartition, offset: int) -> bool:
+        """The client says nothing when it jumps because its offset is out of range, or reads on in a new topic."""
+        log = self._logs.get(partition)
+        return offset == self._positions.get(partition) and bool(log and log.topic_id == kafka.topic_id(partition[0]))
+
     def _stored_positions(self, kafka: Member, assigned: set[TopicPartition]) -> Positions:
         if self._consumer.start != "first" and not self._positions:
             # These waited under start="first". A later event would become their aggregate's start, and drop them.
@@ -207,8 +211,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             every = {TopicPartition(topic, n) for topic, _ in new for n in kafka.partitions_for_topic(topic) or ()}
             offsets.start(self._consumer, kafka.logs(every | new), known={topic for topic, _ in stored} | self._awaited)
             stored = offsets.load(self._consumer)
-        logs = kafka.logs(assigned)
-        self._ends = {partition: log.end for partition, log in logs.items()}
+        logs = self._logs = kafka.logs(assigned)
         self._retire_lost_partitions(kafka, stored, logs)
         return {partition: offsets.reconcile(self._consumer, stored[partition], log) for partition, log in logs.items()}
 

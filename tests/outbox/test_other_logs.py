@@ -1,5 +1,6 @@
 """Other teams' topics on a real broker: missing, compressed, transactional, compacted and cut short."""
 
+import time
 from contextlib import closing
 
 import pytest
@@ -148,3 +149,23 @@ def test_a_log_that_was_cut_short_is_reported_and_not_applied_again(reader):
     read_until(reader, lambda: stored_offset() == 3)
 
     assert effects() == {"a": [1, 2, 3]}
+
+
+@pytest.mark.parametrize("pause", [0, 0.7], ids=["a fetch is waiting", "between two fetches"])
+def test_a_topic_that_is_recreated_and_refilled_between_two_checks_has_each_record_applied_once(
+    reader, configure, monkeypatch, pause
+):
+    configure(CLIENT_OPTIONS={"metadata_max_age_ms": 300_000})
+    monkeypatch.setattr("outbox.inbox.reader.LOG_CHECK_INTERVAL", 300)
+    kafka.produce([reading("old", number) for number in range(3)])
+    read_until(reader, lambda: total() == 3)
+    time.sleep(pause)  # As a slow handler would. The fetch that was sent ahead ends after 0.5 s.
+
+    with kafka.admin() as admin:
+        admin.delete_topics([foreign.topic()])
+        eventually(lambda: foreign.topic() not in admin.list_topics())
+    kafka.produce([reading("new", number) for number in range(6)])
+    read_until(reader, lambda: total() >= 9)
+
+    assert effects() == {"old": [0, 1, 2], "new": [0, 1, 2, 3, 4, 5]}
+    assert list(MissedRange.objects.using(DB).values_list("first_offset", "cause")) == [(3, "recreated")]
