@@ -60,5 +60,6 @@ def inherited(home: Home) -> dict[str, str]:
         "ORDERBOX_HOME": str(home.path),
         "PYTHONPATH": search_path(),
         "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "",  # Or each process would compile the project anew, at every restart.
         "no_proxy": no_proxy,
     }

@@ -80,8 +80,6 @@ def test(arguments: Sequence[str]) -> int:
         stack = cleanup.enter_context(_test_servers())
         variables = environment.inherited(stack.home)
         variables |= {key: value for key, value in os.environ.items() if key.startswith("PYTEST_")}
-        # Or each of some hundred processes would compile the project anew.
-        variables["PYTHONDONTWRITEBYTECODE"] = ""
         variables.setdefault("PYTEST_DEBUG_TEMPROOT", tempfile.gettempdir())  # A failed test's `tmp_path` is kept.
         variables["TMPDIR"] = str(cleanup.enter_context(_room_for_stacks()))
         statuses = {}

@@ -1,5 +1,6 @@
 """Settings for tests/outbox and tests/avro. The servers are named by the environment, or by a stack's `env` file."""
 
+import gc
 import os
 from importlib.util import find_spec
 from urllib.parse import unquote, urlsplit
@@ -8,6 +9,7 @@ from stack.home import Home
 from tests.library import isolation
 from tests.support import run
 
+gc.set_threshold(50_000)  # As in config/__init__.py, since many tests start a process.
 isolation.enforce()
 os.environ.update(Home().read_env() | os.environ)
 
