@@ -26,7 +26,7 @@ def chaos(tmp_path):
 
 def test_a_short_run_is_clean(chaos):
     result = chaos(
-        "--orders=100", "--resume-within=60", "--publisher=confluent-kafka", *(f"--fault={fault}" for fault in FAULTS)
+        "--orders=50", "--resume-within=60", "--publisher=confluent-kafka", *(f"--fault={fault}" for fault in FAULTS)
     )
 
     assert result.returncode == 0

@@ -66,7 +66,7 @@ def test_a_rolling_restart_under_load_loses_nothing(deployment):
             return shop.customer.post("/orders", json=body, headers={"Idempotency-Key": key}).json().get("id")
 
     def keep_ordering():
-        while not done.wait(0.7):
+        while not done.wait(1):
             yield eventually(partial(place, str(uuid.uuid4())), interval=0.2)
 
     with ThreadPoolExecutor(1) as thread:

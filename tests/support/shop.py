@@ -51,6 +51,12 @@ class Shop:
     def outcomes(self, order_ids, timeout=60):
         return [eventually(lambda: self.outcome(order_id), timeout, 0.1) for order_id in order_ids]  # noqa: B023
 
+    def until_the_deadlines_clock_stands_still(self):
+        """Returns once four ticks in a row have been left out, from now on."""
+        [(start,)] = self.sql("orders", "SELECT now()")
+        still = "SELECT greatest(max(ticked_at), %s) < now() - interval '9 s' FROM orders_clock"
+        eventually(lambda: self.sql("orders", still, start) == [(True,)], timeout=40, interval=0.5)
+
     def available(self, sku):
         return self.customer.get(f"/products/{sku}").json()["available"]
 

@@ -3,12 +3,12 @@
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from tests.support.shop import Shop
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -40,15 +40,15 @@ def test_orders_are_accepted_without_the_registry_and_complete_once_it_is_back(s
     stack.stop("registry", *restarted)
     try:
         stack.start(*restarted)
-        orders, started = [shop.order(sku) for _ in range(3)], time.monotonic()
-        while time.monotonic() - started < int(shop.env["ORDER_DEADLINE_SECONDS"]) + 6:
-            assert [shop.outcome(order) for order in orders] == [None] * 3
-            time.sleep(0.5)
-        log = stack.log("consumer-payments").read_text()
+        orders = [shop.order(sku) for _ in range(3)]
+        eventually(
+            lambda: "is paused: The schema registry is unreachable" in stack.log("consumer-payments").read_text()
+        )
+        shop.until_the_deadlines_clock_stands_still()
+        assert [shop.outcome(order) for order in orders] == [None] * 3
     finally:
         stack.start("registry", *restarted)
 
     assert shop.outcomes(orders) == ["shipped"] * 3
-    assert "is paused: The schema registry is unreachable" in log
     for service in SERVICES:
         assert shop.sql(service, "SELECT error FROM outbox_parkedmessage WHERE aggregate_id = ANY(%s)", orders) == []

@@ -84,10 +84,9 @@ def test_orders_outlast_an_outage_of_kafka_and_redis_that_is_longer_than_their_d
 def test_the_deadline_stands_still_while_one_of_our_processes_is_down(shop, names):
     sku = shop.new_product()
     with shop.stopped(*names):
-        order, started = shop.order(sku), time.monotonic()
-        while time.monotonic() - started < int(shop.env["ORDER_DEADLINE_SECONDS"]) + 6:
-            assert shop.outcome(order) is None
-            time.sleep(0.5)
+        order = shop.order(sku)
+        shop.until_the_deadlines_clock_stands_still()
+        assert shop.outcome(order) is None
 
     assert shop.outcomes([order]) == ["shipped"]
     assert (
