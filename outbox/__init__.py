@@ -5,11 +5,13 @@ These names, `outbox.testing` and `outbox.avro.Digits` are the public API. Every
 
 from outbox.causes import caused_by, current_cause
 from outbox.consumers import Consumer
-from outbox.errors import PermanentError, Unavailable
+from outbox.errors import PermanentError, RetryAfter, Unavailable
 from outbox.events import Command, Event
 from outbox.flows import origin
 from outbox.inbox.changes import Change
 from outbox.inbox.current import current_record
+from outbox.jobs.current import current_job
+from outbox.jobs.declaring import job
 from outbox.publishing import publish, publish_many
 from outbox.transactions import after_commit
 
@@ -19,11 +21,14 @@ __all__ = [
     "Consumer",
     "Event",
     "PermanentError",
+    "RetryAfter",
     "Unavailable",
     "after_commit",
     "caused_by",
     "current_cause",
+    "current_job",
     "current_record",
+    "job",
     "origin",
     "publish",
     "publish_many",

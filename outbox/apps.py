@@ -11,3 +11,4 @@ class OutboxConfig(AppConfig):
     def ready(self) -> None:
         import_module("outbox.checks")
         autodiscover_modules("handlers")
+        autodiscover_modules("jobs")

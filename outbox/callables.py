@@ -38,14 +38,14 @@ def deferral(function: Callable[..., Any]) -> str:
     return "a generator" if inspect.isgeneratorfunction(function) else ""
 
 
-def runs_to_its_end(function: Callable[[Any], object], argument: object) -> bool:
+def runs_to_its_end(function: Callable[..., object], /, *args: object, **kwargs: object) -> bool:
     """Call the function, and return whether its body has run."""
     if not (hasattr(function, "__wrapped__") and iscoroutinefunction(inspect.unwrap(function))):
-        return not has_not_run(function(argument))
+        return not has_not_run(function(*args, **kwargs))
     # Its decorator may run the coroutine, return it or drop it. Only Python's warning tells of the last.
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _NEVER_AWAITED)
-        result = function(argument)
+        result = function(*args, **kwargs)
     return not (has_not_run(result) or any(re.match(_NEVER_AWAITED, str(it.message)) for it in caught))
 
 

@@ -41,13 +41,17 @@ def current_cause() -> str:
     return msgspec.json.encode(replace(cause, traceparent=tracing.traceparent(), step=step.id if step else "")).decode()
 
 
+def parsed(cause: str) -> Cause | None:
+    return msgspec.json.decode(cause, type=Cause) if cause else None
+
+
 @contextmanager
 def caused_by(cause: str) -> Iterator[None]:
     """Publish as if still inside the handler in which `current_cause()` returned this text.
 
     That handler's declaration says what may be published, unless this is called inside an origin, which has its own.
     """
-    stored = msgspec.json.decode(cause, type=Cause) if cause else None
+    stored = parsed(cause)
     if stored == current.get():
         yield  # Following it again would step out of the spans that have been opened since.
         return

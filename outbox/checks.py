@@ -15,13 +15,14 @@ from outbox import consumers, events, flows, kafka_options
 from outbox.conf import Options, databases, options
 from outbox.events import wire_name
 from outbox.flow_checks import check_flows, check_records
+from outbox.jobs import declaring
 from outbox.messages import headers
 from outbox.unused_settings import check_unused
 
 
 @register()
 def check_outbox(**_: Any) -> list[CheckMessage]:
-    return [*_databases(), *_tenants(), *_settings(), *_consumers(), *check_flows(flows.steps())]
+    return [*_databases(), *_tenants(), *_settings(), *_consumers(), *_jobs(), *check_flows(flows.steps())]
 
 
 def _databases() -> Iterator[Error]:
@@ -132,6 +133,16 @@ def _is_a_variant(heir: type[events.BaseMessage], base: type[events.BaseMessage]
     """Whether it differs from its base in nothing that would put it in another consumer's hands."""
     other_value = (heir._meta.tombstone, heir._meta.codec) != (base._meta.tombstone, base._meta.codec)
     return "_meta" not in vars(heir) or (other_value and heir._meta.stream == base._meta.stream)
+
+
+def _jobs() -> Iterator[Error]:
+    for task in declaring.registry.values():
+        if not _migrates(task.using):
+            yield Error(
+                f"The job {task.name} uses the database {task.using!r}, which holds no outbox tables.",
+                hint=f"Give it using= one of {databases()}, or let your router migrate the app 'outbox' there.",
+                id="outbox.E050",
+            )
 
 
 def _consumers() -> Iterator[CheckMessage]:

@@ -38,14 +38,14 @@ def encode(event: BaseMessage, using: str) -> tuple[str, bytes | None]:
             from outbox.avro import writing
 
             return AVRO, writing.encode(event, using)
-        return JSON, _encode_json(event)
+        return JSON, encode_json(event)
     except Unfit as unfit:
         raise ValueError(f"Invalid {name}: {unfit.within(name)}") from unfit.__cause__
     except as_json.FAULTS as error:
         raise ValueError(f"Invalid {name}: {error}") from error
 
 
-def _encode_json(event: BaseMessage) -> bytes:
+def encode_json(event: object) -> bytes:
     kind: type = type(event)
     if field_names(kind) is None:
         raise Unfit("needs @dataclass")

@@ -76,6 +76,7 @@ class Options:
     max_attempts: Count = 8
     first_retry_delay: float = 1.0
     max_retry_delay: float = 300.0
+    job_threads: Count = 32
 
     # Longer than Kafka's default week, or a record that it has deleted unread would be gone from here too.
     keep_sent: timedelta = timedelta(days=14)

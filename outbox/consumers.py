@@ -10,6 +10,7 @@ from outbox.messages import streams
 M = TypeVar("M", bound=BaseMessage)
 F = TypeVar("F", bound=Callable[[Any], None])
 Kinds = Iterable[type[BaseMessage]]
+Jobs = Iterable[Callable[..., object]] | None
 
 
 class Handler(NamedTuple):
@@ -61,34 +62,40 @@ class Consumer:
 
     @overload
     def on(
-        self, *kinds: type[M], publishes: Kinds = (), loops: bool = False, batch: Literal[False] = False
+        self,
+        *kinds: type[M],
+        publishes: Kinds = (),
+        enqueues: Jobs = None,
+        loops: bool = False,
+        batch: Literal[False] = False,
     ) -> Callable[[Callable[[M], None]], Callable[[M], None]]: ...
 
     @overload
     def on(
-        self, *kinds: type[M], publishes: Kinds = (), loops: bool = False, batch: Literal[True]
+        self, *kinds: type[M], publishes: Kinds = (), enqueues: Jobs = None, loops: bool = False, batch: Literal[True]
     ) -> Callable[[Callable[[list[M]], None]], Callable[[list[M]], None]]: ...
 
     def on(
-        self, *kinds: type[M], publishes: Kinds = (), loops: bool = False, batch: bool = False
+        self, *kinds: type[M], publishes: Kinds = (), enqueues: Jobs = None, loops: bool = False, batch: bool = False
     ) -> Callable[[Any], Any]:
         """Make the decorated function this consumer's handler for these types of message.
 
         It may publish only what `publishes` lists, at once or in work that keeps its cause. `loops` declares that a
         cycle through it is intended. With `batch` it gets a list, in which each aggregate's messages are in order.
+        `enqueues` puts its jobs on the flow map, and lets it enqueue no others.
         """
         if not (kinds and all(isinstance(kind, type) and issubclass(kind, BaseMessage) for kind in kinds)):
             raise TypeError(
                 "Name the classes of message that it handles, as in @consumer.on(OrderCreated). "
                 "For another team's records, use on_topic."
             )
-        publishes = tuple(publishes)
+        publishes, jobs = tuple(publishes), flows.steps_of(enqueues)
 
         def register(handler: F) -> F:
             for kind in kinds:
                 if wire_name(kind) in self._handlers:
                     raise ValueError(f"Consumer {self.name!r} already has a handler for {kind.__name__}.")
-                step = self._step(handler, kind._meta.stream, publishes, trigger=kind, loops=loops)
+                step = self._step(handler, kind._meta.stream, publishes, trigger=kind, loops=loops, enqueues=jobs)
                 self._handlers[wire_name(kind)] = Handler(kind, handler, step, batch)
             return handler
 
@@ -104,6 +111,7 @@ class Consumer:
         unique: str | None = None,
         batch: bool = False,
         publishes: Kinds = (),
+        enqueues: Jobs = None,
     ) -> Callable[[F], F]:
         """Make the decorated function this consumer's handler for a topic that another team writes.
 
@@ -111,7 +119,7 @@ class Consumer:
         gets a `Change` of such rows. `type` picks one type of CloudEvent, or one Avro record by its full name. Two
         records with the same value in the field `unique` are one message.
         """
-        stream, publishes = streams.named(topic), tuple(publishes)
+        stream, publishes, jobs = streams.named(topic), tuple(publishes), flows.steps_of(enqueues)
         if not (format in get_args(Standard) or isinstance(format, Codec)):
             raise ValueError(f"format must be one of {get_args(Standard)} or a codec, not {format!r}.")
         if type is not None and format not in ("cloudevents", "avro"):
@@ -122,7 +130,7 @@ class Consumer:
             others = self._foreign.get(stream, {})
             if type in others or any(other.format != format for other in others.values()):
                 raise ValueError(f"Consumer {self.name!r} already has a handler for {type or 'all'} of {topic}.")
-            step = self._step(handler, stream, publishes, topic=f"{topic} {type or ''}".strip())
+            step = self._step(handler, stream, publishes, topic=f"{topic} {type or ''}".strip(), enqueues=jobs)
             self._foreign[stream] = others | {type: Handler(kind, handler, step, batch, format, unique)}
             return handler
 

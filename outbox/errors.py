@@ -1,7 +1,11 @@
 """What happens after an error: pause, redo, retry later, or give up."""
 
 import random
-from datetime import datetime, timedelta
+import re
+import time
+import traceback
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 
 from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError
@@ -9,13 +13,38 @@ from django.utils import timezone
 
 from outbox.conf import options
 
+MAX_ERROR_LENGTH = 10_000
+MAX_EXCUSED_DELAY = 10.0  # Seconds. So long after an outage has ended or a lock is released, the work goes on.
+_PARTICULARS = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|[0-9]+")  # Ids and numbers, in which errors of one kind differ.
+
 
 class PermanentError(Exception):
-    """Raise this in a handler when another try cannot help. The message becomes a dead letter at once."""
+    """Raise this in a handler or a job when another try cannot help. The message or the job is dead at once."""
 
 
 class Unavailable(Exception):
-    """Raise this in a handler when your own infrastructure is down. The consumer pauses and counts no attempt."""
+    """Raise this when your own infrastructure is down. The consumer or the job pauses, and no attempt is counted."""
+
+
+class RetryAfter(Exception):
+    """Raise this in a job to name the time of its next attempt: seconds, a timedelta, a datetime or a Retry-After."""
+
+    def __init__(self, when: float | timedelta | datetime | str | None, reason: str = "") -> None:
+        """With None, as from a header that is absent, the usual backoff applies."""
+        self.delay = None if when is None else timedelta(seconds=min(max(_seconds_until(when), 0), 366 * 86400))
+        super().__init__(reason or f"The job asked to wait for {self.delay or 'a while'}.")
+
+
+def _seconds_until(when: float | timedelta | datetime | str) -> float:
+    if isinstance(when, datetime):
+        return when.timestamp() - time.time()
+    if isinstance(when, timedelta):
+        return when.total_seconds()
+    try:
+        return float(when)
+    except ValueError:
+        moment = parsedate_to_datetime(str(when))
+        return _seconds_until(moment.replace(tzinfo=moment.tzinfo or UTC))
 
 
 # Prefixes of SQLSTATE codes: a lost connection, a shutdown, and a frozen transaction that was ended.
@@ -54,12 +83,29 @@ def is_lock_timeout(error: BaseException) -> bool:
 
 def next_try(attempts: int) -> datetime | None:
     """When to try again after this many failures, or None if that was the last attempt."""
-    chosen = options()
-    if attempts >= chosen.max_attempts:
-        return None
-    delay = min(chosen.first_retry_delay * 2 ** min(attempts - 1, 32), chosen.max_retry_delay)
-    # Without jitter, messages that failed together would come back together for ever.
-    return timezone.now() + timedelta(seconds=delay * random.uniform(0.75, 1.25))
+    return None if attempts >= options().max_attempts else timezone.now() + backoff(attempts)
+
+
+def backoff(failures: int, longest: float | None = None) -> timedelta:
+    return _jittered(options().first_retry_delay * 2 ** min(failures - 1, 32), longest)
+
+
+def excused_delay(waited: timedelta, longest: float | None = None) -> timedelta:
+    """The pause after a failure that used up no attempt. It grows with the time since the first try."""
+    return _jittered(max(options().first_retry_delay, min(waited.total_seconds(), MAX_EXCUSED_DELAY)), longest)
+
+
+def _jittered(seconds: float, longest: float | None) -> timedelta:
+    # Without jitter, work that failed together would come back together for ever.
+    return timedelta(seconds=min(seconds, longest or options().max_retry_delay) * random.uniform(0.75, 1.25))
+
+
+def describe(error: BaseException) -> tuple[str, str, str]:
+    """The error's text, that text without its particulars, and its traceback, each fit for a column."""
+    # str(error) can itself raise, and the traceback module's rendering cannot.
+    rendered = traceback.TracebackException.from_exception(error)
+    text = storable(f"{type(error).__name__}: {rendered}"[:MAX_ERROR_LENGTH])
+    return text, _PARTICULARS.sub("#", text.partition("\n")[0])[:200], storable("".join(rendered.format()))
 
 
 def storable(text: str) -> str:

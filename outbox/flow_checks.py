@@ -98,7 +98,7 @@ def _cycles(steps: list[Step]) -> Iterator[Error]:
     causes = defaultdict(set)
     for step in steps:
         if step.trigger and not step.loops:
-            for kind in step.publishes:
+            for kind in (*step.publishes, *(kind for job in step.enqueues or () for kind in job.publishes)):
                 causes[kind].add(step.trigger)
     try:
         TopologicalSorter(causes).prepare()

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from outbox import consumers
 from outbox.conf import options
-from outbox.models import Heartbeat, OutboxEvent, ParkedMessage, ProcessedEvent, Progress, SkipCount
+from outbox.models import Heartbeat, Job, OutboxEvent, ParkedMessage, ProcessedEvent, Progress, SkipCount
 
 BATCH_SIZE = 2000
 BUDGET = 15.0  # Seconds for one table. The next run carries on.
@@ -19,11 +19,13 @@ def clean_up(using: str) -> dict[str, int]:
     now, chosen = timezone.now(), options()
     sent = OutboxEvent.objects.using(using).filter(status=OutboxEvent.Status.PROCESSED)
     processed = ProcessedEvent.objects.using(using)
+    finished = Job.objects.using(using).filter(state__in=[Job.State.DONE, Job.State.DISCARDED])
     return {
         "sent events": delete_in_batches(sent.filter(sent_at__lt=now - chosen.keep_sent).order_by("sent_at")),
         "processed ids": delete_in_batches(
             processed.filter(handled_at__lt=now - chosen.keep_processed).order_by("handled_at")
         ),
+        "finished jobs": delete_in_batches(finished.filter(ended_at__lt=now - chosen.keep_sent).order_by("ended_at")),
         "locks of keys": delete_in_batches(_idle_locks(using)),
         "heartbeats": delete_in_batches(Heartbeat.objects.using(using).filter(at__lt=now - chosen.keep_sent)),
         "counts of skipped messages": delete_in_batches(

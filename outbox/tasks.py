@@ -5,11 +5,12 @@ import threading
 import time
 from functools import cache
 
-from celery import shared_task
+from celery import Task, shared_task, signals
 
 from outbox import retention
 from outbox.debezium.witness import Witness
 from outbox.errors import is_outage
+from outbox.jobs import embedded
 from outbox.relay.core import Relay
 from outbox.relay.modes import relay_for
 from outbox.workers import OutageLog
@@ -17,9 +18,10 @@ from outbox.workers import OutageLog
 TICK_BUDGET = 5.0  # Seconds. The next tick carries on with a longer backlog.
 
 
-@shared_task
-def relay(using: str = "default") -> None:
+@shared_task(bind=True)
+def relay(task: "Task[..., None]", using: str = "default") -> None:
     """Relay until the outbox is empty."""
+    _see_to_the_jobs(task, using)
     driver, outages, busy = _driver(using, os.getpid())
     if not busy.acquire(blocking=False):
         return  # While Kafka is slow, ticks would otherwise pile up and take every thread.
@@ -42,6 +44,24 @@ def _driver(using: str, pid: int) -> "tuple[Relay | Witness, OutageLog, threadin
     return relay_for(using), OutageLog(f"The beat relay of {using}"), threading.Lock()
 
 
-@shared_task
-def clean_up(using: str = "default") -> None:
+@shared_task(bind=True)
+def clean_up(task: "Task[..., None]", using: str = "default") -> None:
+    _see_to_the_jobs(task, using)
     retention.clean_up(using)
+
+
+def _see_to_the_jobs(task: "Task[..., None]", using: str) -> None:
+    """From its first tick on, a worker's process runs the database's jobs, in threads beside Celery's."""
+    if not (task.request.called_directly or task.request.is_eager):
+        embedded.keep_running(using)
+
+
+@signals.worker_shutting_down.connect
+def _take_no_more_jobs(**_: object) -> None:
+    embedded.stop(wait=False)
+
+
+@signals.worker_process_shutdown.connect
+@signals.worker_shutdown.connect
+def _let_running_jobs_end(**_: object) -> None:
+    embedded.stop(wait=True)

@@ -1,4 +1,4 @@
-"""Helpers for testing code that publishes and consumes. They need PostgreSQL and no broker."""
+"""Helpers for testing code that publishes, consumes and enqueues. They need PostgreSQL, and no broker or worker."""
 
 import itertools
 import time
@@ -16,10 +16,11 @@ from outbox.inbox import envelopes
 from outbox.inbox.delivery import Delivery
 from outbox.inbox.messages import Aggregate
 from outbox.inbox.records import Headers, Record
+from outbox.jobs.testing import advance_time, enqueued, run_jobs
 from outbox.messages import keys
 from outbox.models import OutboxEvent, Progress
 
-__all__ = ["assert_published", "deliver", "deliver_record", "published"]
+__all__ = ["advance_time", "assert_published", "deliver", "deliver_record", "enqueued", "published", "run_jobs"]
 
 E = TypeVar("E", bound=BaseMessage)
 

@@ -68,6 +68,11 @@ def span(
     return _recorded(name, kind, ids or {}, started) if is_on() else nullcontext(trace.INVALID_SPAN)
 
 
+def call(name: str) -> AbstractContextManager[trace.Span]:
+    """A span around a call to another system."""
+    return span(name, SpanKind.CLIENT)
+
+
 def blame(span: trace.Span, error: Exception) -> None:
     """Record the error's class and never its text, which may quote a customer's data or a password."""
     span.set_status(StatusCode.ERROR)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from django.db import connections, transaction
+from psycopg.pq import TransactionStatus
 
 from outbox import callables
 from outbox.conf import options
@@ -13,17 +14,31 @@ from outbox.placement import require_relayed
 logger = logging.getLogger(__name__)
 
 
-def require_transaction(using: str) -> None:
-    # The transaction that Django wraps around a test does not count, or the slip would show only in production.
-    if all(getattr(block, "_from_testcase", False) for block in connections[using].atomic_blocks):
+def is_in_transaction(using: str) -> bool:
+    # The transaction that Django wraps around a test does not count, or a slip would show only in production.
+    return not all(getattr(block, "_from_testcase", False) for block in connections[using].atomic_blocks)
+
+
+def require_transaction(using: str, call: str = "publish()") -> None:
+    if not is_in_transaction(using):
         raise transaction.TransactionManagementError(
-            f"publish() must share a transaction with the write that it reports. "
+            f"{call} must share a transaction with the write that it {'reports' if 'publish' in call else 'follows'}. "
             f"Wrap both in transaction.atomic(using={using!r}). "
             f"In async code, put that block in a function and await it through sync_to_async. "
             f"In a signal's receiver, put it around the call that sends the signal, such as save(): a block inside the "
             f'receiver, or on_commit, can lose the event. See "Signals" in docs/adopting.md.'
         )
     require_relayed(using)
+
+
+def require_intact(using: str, who: str) -> None:
+    """Code that swallowed a database error has doomed the transaction, which would roll back in silence."""
+    database = connections[using]
+    database.validate_no_broken_transaction()
+    if database.connection.pgconn.transaction_status == TransactionStatus.INERROR:
+        raise transaction.TransactionManagementError(
+            f"The {who} caught a database error, which has aborted its transaction. Put atomic() around that query."
+        )
 
 
 def after_commit(callback: Callable[[], object], *, using: str) -> None:

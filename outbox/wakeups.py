@@ -1,4 +1,4 @@
-"""Waking the relay after a commit. Only a hint: polling covers a wake-up that is lost."""
+"""Waking the relay or a worker after a commit. Only a hint: polling covers a wake-up that is lost."""
 
 import logging
 import time
@@ -7,24 +7,29 @@ from dataclasses import dataclass
 
 import psycopg
 from django.db import DatabaseError, connections, transaction
+from psycopg.sql import Literal
 
 from outbox.errors import Unavailable
 
 logger = logging.getLogger(__name__)
 
+EVENTS, JOBS = "outbox", "outbox_jobs"  # The channels.
+
 
 @dataclass(frozen=True)
 class _Wakeup:
     using: str
+    channel: str
+    hint: str
 
     def __call__(self) -> None:
         with suppress(DatabaseError), connections[self.using].cursor() as sql:
-            sql.execute("NOTIFY outbox")
+            sql.execute(f"NOTIFY {self.channel}" + (f", {Literal(self.hint).as_string()}" if self.hint else ""))
 
 
-def send_on_commit(using: str) -> None:
+def send_on_commit(using: str, channel: str = EVENTS, hint: str = "") -> None:
     """Send one wake-up for the whole transaction, after it: a NOTIFY inside would serialise the server's commits."""
-    wakeup = _Wakeup(using)
+    wakeup = _Wakeup(using, channel, hint)
     if not any(wakeup in entry for entry in connections[using].run_on_commit):
         transaction.on_commit(wakeup, using=using)
 
@@ -37,21 +42,21 @@ def is_direct(connection: psycopg.Connection) -> bool:
 class Listener:
     """Waits on a connection of its own, since a pooled one would forget that it was listening."""
 
-    def __init__(self, using: str) -> None:
-        self._using = using
+    def __init__(self, using: str, channel: str = EVENTS) -> None:
+        self._using, self._channel = using, channel
         self._connection: psycopg.Connection | None = None
         self._behind_pooler = False
 
-    def wait(self, timeout: float) -> None:
+    def wait(self, timeout: float) -> list[str]:
+        """Return the hint of each wake-up, and so nothing if the time ran out."""
         if self._behind_pooler:
             time.sleep(timeout)
-            return
+            return []
         try:
             if self._connection is None:
                 self._listen()
-                return  # A commit may have slipped in before the LISTEN.
-            for _ in self._connection.notifies(timeout=timeout, stop_after=1):
-                pass
+                return [""]  # A commit may have slipped in before the LISTEN.
+            return [it.payload for it in self._connection.notifies(timeout=timeout, stop_after=1)]
         except psycopg.OperationalError as error:
             self.close()
             raise Unavailable(str(error)) from error
@@ -65,8 +70,9 @@ class Listener:
         self._connection = psycopg.connect(**connections[self._using].get_connection_params(), autocommit=True)
         # Behind a pooler, LISTEN would stay on a shared server connection, and wake whichever client had it next.
         if is_direct(self._connection):
-            self._connection.execute("LISTEN outbox")
+            self._connection.execute(f"LISTEN {self._channel}")
         else:
-            logger.info("%s is behind a connection pooler, so its relay only polls", self._using)
+            who = "worker" if self._channel == JOBS else "relay"
+            logger.info("%s is behind a connection pooler, so its %s only polls", self._using, who)
             self._behind_pooler = True
             self.close()

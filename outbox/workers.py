@@ -5,10 +5,12 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 
 from django.db import connections
 
+from outbox import threads
 from outbox.errors import is_conflict, is_outage, is_timeout
 
 logger = logging.getLogger(__name__)
@@ -32,6 +34,23 @@ def stop_on_signal() -> threading.Event:
     return stop
 
 
+def side_by_side(loops: Sequence[Callable[[], None]], stop: threading.Event) -> None:
+    """Run each in a thread. When one ends, all do: a process that had lost a thread would look healthy."""
+
+    def run(loop: Callable[[], None]) -> None:
+        try:
+            loop()
+        finally:
+            stop.set()
+
+    ends: list[Future[None]] = [threads.start(run, loop) for loop in loops]
+    # Python handles a signal only in this thread, which does not wake if the kernel has given it to another.
+    while wait(ends, timeout=0.5).not_done:
+        pass
+    for end in ends:
+        end.result()
+
+
 class OutageLog:
     """Reports an outage when it starts, once a minute while it lasts, and when it ends."""
 
@@ -40,7 +59,7 @@ class OutageLog:
         self.failures = 0
         self._reported_at = 0.0
 
-    def failed(self, error: Exception) -> None:
+    def failed(self, error: BaseException) -> None:
         if not self.failures or time.monotonic() - self._reported_at > REMINDER_INTERVAL:
             logger.warning("%s is paused: %s", self.worker, error)
             self._reported_at = time.monotonic()

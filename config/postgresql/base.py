@@ -1,31 +1,7 @@
-from typing import Any
-
 from django.db.backends.postgresql import base
-from psycopg import OperationalError
 
-ATTEMPTS = 3
+from outbox.pools import ChecksItsPool
 
 
-class DatabaseWrapper(base.DatabaseWrapper):
-    """Checks a pooled connection itself, in place of CONN_HEALTH_CHECKS.
-
-    The pool's own check sleeps 1, 2 and 4 s between one dead connection and the next. After a restart or a failover
-    they are all dead, and callers would run out of time in front of a healthy database.
-    """
-
-    def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
-        pool = self.pool  # type: ignore[attr-defined]  # The stubs lack it.
-        attempts = ATTEMPTS
-        while True:
-            connection = super().get_new_connection(conn_params)
-            try:
-                if pool:
-                    pool.check_connection(connection)
-            except BaseException as error:
-                pool.putconn(connection)
-                attempts -= 1
-                if not (attempts and isinstance(error, OperationalError)):
-                    raise
-                pool.drain()  # Unchecked, since each check of a host that has vanished takes the whole TCP timeout.
-            else:
-                return connection
+class DatabaseWrapper(ChecksItsPool, base.DatabaseWrapper):
+    pass

@@ -56,3 +56,15 @@ class ConsumerFilter(ColumnFilter):
 
     def offered(self, request: HttpRequest) -> Iterable[str]:
         return (name for name, consumer in consumers.registry.items() if consumer.using == chosen_database(request))
+
+
+class ErrorFilter(ColumnFilter):
+    title = "error"
+    parameter_name = "error_kind"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        self._newest = model_admin.model.objects.using(chosen_database(request)).order_by("-pk")
+        return super().lookups(request, model_admin)
+
+    def offered(self, request: HttpRequest) -> Iterable[str]:
+        return list(dict.fromkeys(self._newest.values_list("error_kind", flat=True)[:1000]))[:10]

@@ -1,4 +1,3 @@
-from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import admin, messages
@@ -12,21 +11,12 @@ from outbox import consumers, repair
 from outbox.admin import dead_letters
 from outbox.admin.actions import bounded, confirmation, record
 from outbox.admin.base import PerDatabaseAdmin, block, table
-from outbox.admin.filters import ColumnFilter, ConsumerFilter, DatabaseFilter, chosen_database
+from outbox.admin.filters import ConsumerFilter, DatabaseFilter, ErrorFilter
 from outbox.inbox import envelopes
 from outbox.inbox.records import Record
 from outbox.models import ParkedMessage, ParkedMessages
 
 State = ParkedMessage.State
-
-
-class ErrorFilter(ColumnFilter):
-    title = "error"
-    parameter_name = "error_kind"
-
-    def offered(self, request: HttpRequest) -> Iterable[str]:
-        newest = ParkedMessage.objects.using(chosen_database(request)).order_by("-pk")
-        return list(dict.fromkeys(newest.values_list("error_kind", flat=True)[:1000]))[:10]
 
 
 class GapFilter(admin.SimpleListFilter):

@@ -8,8 +8,7 @@ from django.db import connections
 
 from outbox.conf import options
 from outbox.consumers import Consumer
-from outbox.errors import is_disconnection, is_lock_timeout, is_outage, sqlstate
-from outbox.inbox.failures import MAX_EXCUSED_DELAY
+from outbox.errors import MAX_EXCUSED_DELAY, is_disconnection, is_lock_timeout, is_outage, sqlstate
 from outbox.inbox.messages import Aggregate, Message
 from outbox.probes import ping
 

@@ -5,15 +5,15 @@ from asyncio import CancelledError
 from collections.abc import Callable
 from typing import Any
 
-from django.db import connections, transaction
+from django.db import connections
 from opentelemetry.trace import SpanKind
-from psycopg.pq import TransactionStatus
 
 from outbox import callables, causes, flows, tracing
 from outbox.consumers import Consumer
 from outbox.errors import PermanentError
 from outbox.inbox import current, envelopes
 from outbox.inbox.messages import Message
+from outbox.transactions import require_intact
 
 _ENDS_TRANSACTION = re.compile(r"(?:^|;)\s*(?:commit|rollback)(?:\s+work|\s+transaction)?\s*(?:;|$)", re.IGNORECASE)
 
@@ -53,12 +53,7 @@ def call(consumer: Consumer, messages: list[Message]) -> None:
             raise ConnectionClosed(
                 "The handler closed its database connection, as close_old_connections() does, and lost its transaction."
             )
-    # A handler that swallowed a database error has doomed the transaction, which would roll back in silence.
-    database.validate_no_broken_transaction()
-    if database.connection.pgconn.transaction_status == TransactionStatus.INERROR:
-        raise transaction.TransactionManagementError(
-            "The handler caught a database error, which has aborted its transaction. Put atomic() around that query."
-        )
+    require_intact(consumer.using, "handler")
 
 
 def ids(consumer: Consumer, message: Message) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
@@ -13,26 +12,18 @@ from outbox.relay.core import Relay
 from outbox.relay.modes import relay_for
 from outbox.relay.plans import Plans
 from outbox.wakeups import Listener
-from outbox.workers import repeat
+from outbox.workers import repeat, side_by_side
 
 
 def serve(aliases: list[str], stop: threading.Event) -> None:
     """Relay until asked to stop. Each database has its own threads, so that its outage holds up no other."""
-    jobs: list[Callable[[], None]] = []
+    loops: list[Callable[[], None]] = []
     for using in aliases:
         backlog = threading.Event()
-        jobs.append(partial(_lead, using, backlog, stop))
+        loops.append(partial(_lead, using, backlog, stop))
         if options().relay == "polling":
-            jobs.append(partial(_help, using, backlog, stop))
-
-    def run(job: Callable[[], None]) -> None:
-        try:
-            job()
-        finally:
-            stop.set()  # A process that had lost one thread would look healthy and relay nothing for that database.
-
-    with ThreadPoolExecutor(len(jobs)) as threads:
-        list(threads.map(run, jobs))
+            loops.append(partial(_help, using, backlog, stop))
+    side_by_side(loops, stop)
 
 
 def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:

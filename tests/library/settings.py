@@ -2,8 +2,9 @@
 
 import gc
 import os
-from importlib.util import find_spec
 from urllib.parse import unquote, urlsplit
+
+import django
 
 from stack.home import Home
 from tests.library import isolation
@@ -58,8 +59,8 @@ LOGGING = {
 
 def database(variable):
     url = urlsplit(os.environ[variable])
-    # The library does not depend on psycopg's pool, so an environment with only its wheel tests plain connections.
-    pool = {"min_size": 0, "max_size": 10, "timeout": 5, "reconnect_timeout": 3} if find_spec("psycopg_pool") else False
+    # Most projects have no pool, so the run on the newest Django tests plain connections.
+    pool = {"min_size": 0, "max_size": 10, "timeout": 5, "reconnect_timeout": 3} if django.VERSION < (6,) else False
     return {
         "ENGINE": "django.db.backends.postgresql",
         "NAME": url.path.lstrip("/"),

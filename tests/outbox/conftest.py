@@ -7,10 +7,13 @@ import pytest
 from outbox import broker, consumers, events, flows
 from outbox.inbox import batches
 from outbox.inbox.reader import Reader
+from outbox.jobs import declaring
 from outbox.models import Offset
 from outbox.relay.core import Relay
 from tests.outbox import tally
 from tests.support.processes import spawn
+
+REGISTRIES = (consumers.registry, events.registry, flows.registry, declaring.registry)
 
 
 def pytest_collection_modifyitems(items):
@@ -45,7 +48,7 @@ def _tally_tables(django_db_setup, django_db_blocker):
 def _own_topics_and_tables(configure, _tally_tables, _django_db_helper):
     prefix = f"t{uuid.uuid4().hex[:12]}."
     configure(TOPIC_PREFIX=prefix, GROUP_PREFIX=prefix, PARTITIONS=1, FIRST_RETRY_DELAY=0.05, MAX_ATTEMPTS=3)
-    registries = [(registry, dict(registry)) for registry in (consumers.registry, events.registry, flows.registry)]
+    registries = [(registry, dict(registry)) for registry in REGISTRIES]
     tally.attempts.clear()
     tally.sql("SELECT setval('signals', 1, false)")
     yield

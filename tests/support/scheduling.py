@@ -21,6 +21,7 @@ LONGEST_FIRST = (
     "tests/lab/test_lab.py",
     "tests/outbox/test_access.py",
     "tests/manual/test_adoption.py",
+    "tests/manual/test_jobs.py",
     "tests/stack/test_servers.py",
 )
 ALONE = "alone"

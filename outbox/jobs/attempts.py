@@ -1,0 +1,136 @@
+"""One attempt at a job, and what its end means: finished, again later, or dead."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.db import connections
+from opentelemetry.trace import SpanKind
+
+from outbox import callables, causes, errors, flows, tracing
+from outbox.conf import options
+from outbox.errors import PermanentError, RetryAfter, Unavailable
+from outbox.jobs import current, queries
+from outbox.jobs.declaring import Task
+from outbox.jobs.leases import LeaseLost
+from outbox.jobs.queries import SUSPECT_AFTER, Claim, Setback
+from outbox.probes import ping
+
+logger = logging.getLogger(__name__)
+
+MOST_LOSSES = 5
+_TOO_SLOW = "LeaseLost: An attempt took longer than its timeout."
+
+
+class AttemptsLost(Exception):
+    pass
+
+
+class Outcome(NamedTuple):
+    task: Task
+    claim: Claim
+    error: BaseException | None = None
+    setback: Setback | None = None
+    is_recorded: bool = False  # By the job's own transaction.
+    is_late: bool = False  # Another attempt has the lease.
+
+    @property
+    def is_excused(self) -> bool:
+        return bool(self.setback and self.setback.failures == self.claim.failures)
+
+
+def make(attempt: current.Attempt) -> Outcome:
+    """Call the job's function. Whatever it raises is in the outcome."""
+    task, claim = attempt._task, attempt._claim
+    if claim.losses >= min(max(_attempts(task) or MOST_LOSSES, SUSPECT_AFTER + 1), MOST_LOSSES):
+        lost = AttemptsLost(
+            f"{claim.losses} attempts in a row left no result. "
+            f"The job kills its process, or takes longer than its timeout of {task.timeout.total_seconds():g} s."
+        )
+        return Outcome(task, claim, lost, Setback(None, claim.failures + 1, *errors.describe(lost)))
+    with _context(task, claim):
+        token = current.running.set(attempt)
+        try:
+            with tracing.span(f"run {task.step.name}", SpanKind.CONSUMER):
+                _call(task, claim)
+        except LeaseLost:
+            return Outcome(task, claim, is_late=True)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            if attempt._is_finished:
+                logger.exception("%s failed after it had finished, and is not run again", task.name)
+                return Outcome(task, claim, error, is_recorded=True)
+            return Outcome(task, claim, error, _setback(task, claim, error))
+        finally:
+            current.running.reset(token)
+    return Outcome(task, claim, is_recorded=attempt._is_finished)
+
+
+def record(using: str, outcomes: list[Outcome]) -> None:
+    """Safe to repeat, since each write needs the attempt's lease and ends it."""
+    if returned := [it.claim for it in outcomes if not (it.is_recorded or it.is_late or it.setback)]:
+        queries.finish(using, returned)
+    for outcome in outcomes:
+        if outcome.setback and queries.set_back(using, outcome.claim, outcome.setback):
+            _report(outcome, outcome.setback)
+        elif (outcome.setback or outcome.is_late) and outcome.task.attempts is None:
+            # It has come back, so it does not kill its process, and a slow outage must not be its end.
+            queries.forgive(using, outcome.claim, outcome.setback.error if outcome.setback else _TOO_SLOW)
+
+
+def _call(task: Task, claim: Claim) -> None:
+    arguments = task.arguments.decode(claim.arguments)
+    if not callables.runs_to_its_end(task.function, **arguments):
+        raise PermanentError(f"The body of {task.step.name} has not run. A job cannot be async or a generator.")
+
+
+@contextmanager
+def _context(task: Task, claim: Claim) -> Iterator[None]:
+    with (
+        causes.following(causes.parsed(claim.cause)),
+        tracing.continued(claim.traceparent),
+        flows.running(None if task.step.is_open else task.step),
+        tracing.about({"job": task.name, "job_id": str(claim.id)} | ({"job_key": claim.key} if claim.key else {})),
+    ):
+        yield
+
+
+def _attempts(task: Task) -> int | None:
+    return options().max_attempts if task.attempts is ... else task.attempts
+
+
+def _setback(task: Task, claim: Claim, error: BaseException) -> Setback:
+    failures, most = claim.failures + 1, _attempts(task)
+    delay: timedelta | None
+    if isinstance(error, Unavailable) or (errors.is_outage(error) and _a_database_is_down()):
+        failures, delay = claim.failures, errors.excused_delay(claim.age, task.max_delay)
+    elif isinstance(error, PermanentError) or (most and failures >= most):
+        delay = None
+    else:
+        asked = error.delay if isinstance(error, RetryAfter) else None
+        delay = errors.backoff(failures, task.max_delay) if asked is None else asked
+    return Setback(delay, failures, *errors.describe(error))
+
+
+def _a_database_is_down() -> bool:
+    """It is an outage only if a fresh connection fails too."""
+    for database in connections.all(initialized_only=True):
+        if database.errors_occurred and not database.in_atomic_block:
+            try:
+                database.close()
+                ping(database.alias)
+            except Exception as error:
+                return errors.is_outage(error)
+    return False
+
+
+def _report(outcome: Outcome, setback: Setback) -> None:
+    name, failures = outcome.task.name, setback.failures
+    with _context(outcome.task, outcome.claim):
+        if setback.delay is None:
+            logger.error("%s is a dead job after attempt %d: %s", name, failures, setback.error)
+        elif failures > outcome.claim.failures and failures.bit_count() == 1:  # Or an outage would flood the log.
+            logger.warning("%s will be retried after attempt %d: %s", name, failures, setback.error)

@@ -1,0 +1,80 @@
+"""A job's thread borrows a database connection for one query or one transaction, and then gives it back.
+
+Django would keep it until the job ended. Threads far outnumber connections, so a few jobs that read a row and then
+waited for a slow server would stall all the others.
+"""
+
+from functools import cache
+from typing import Any, ClassVar
+from weakref import WeakSet
+
+from django.db import connections
+from psycopg import sql
+
+from outbox.pools import ChecksItsPool
+
+# Unless the database has a pool in its settings, whose options are then used.
+POOL = {"min_size": 0, "max_size": 10, "max_idle": 60, "timeout": 10, "reconnect_timeout": 3}
+
+
+class _Borrower(ChecksItsPool):
+    _connection_pools: ClassVar[dict[str, Any]] = {}  # Not Django's, which Celery closes after each task.
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._cursors: WeakSet[Any] = WeakSet()
+        self._is_connecting = False
+
+    def connect(self: Any) -> None:
+        self._is_connecting = True
+        try:
+            super().connect()  # type: ignore[misc]
+        finally:
+            self._is_connecting = False
+
+    def set_autocommit(self: Any, *arguments: Any, **options: Any) -> None:
+        super().set_autocommit(*arguments, **options)  # type: ignore[misc]
+        self._give_back()
+
+    def _configure_role(self: Any, connection: Any) -> bool:
+        """Django 5.2's asks the pool for a connection, in order to prepare that pool's first."""
+        if role := self.settings_dict["OPTIONS"].get("assume_role"):
+            connection.execute(sql.SQL("SET ROLE {}").format(sql.Identifier(role)))
+        return bool(role)
+
+    def _prepare_cursor(self: Any, cursor: Any) -> Any:
+        def close() -> None:
+            cursor.close()
+            self._give_back()
+
+        wrapper = super()._prepare_cursor(cursor)  # type: ignore[misc]
+        wrapper.close = close
+        self._cursors.add(wrapper)
+        return wrapper
+
+    def _give_back(self: Any) -> None:
+        is_needed = self._is_connecting or self.in_atomic_block or not self.autocommit
+        if not is_needed and all(wrapper.cursor.closed for wrapper in self._cursors):
+            self.close()
+
+
+@cache
+def _borrower(backend: type) -> type:
+    return type(backend.__name__, (_Borrower, backend), {})
+
+
+def borrow_in_this_thread() -> None:
+    for database in connections.all():
+        if database.vendor == "postgresql":
+            chosen = _with_pool(database.settings_dict, database.settings_dict["OPTIONS"].get("pool") or POOL)
+            backend: type = type(database)
+            connections[database.alias] = _borrower(backend)(chosen, database.alias)
+
+
+def bypass_the_pool_in_this_thread(using: str) -> None:
+    """For a thread that keeps its connection, and would otherwise take one from the web process's or Celery's few."""
+    connections[using].settings_dict = _with_pool(connections[using].settings_dict, None)
+
+
+def _with_pool(settings: dict[str, Any], pool: object) -> dict[str, Any]:
+    return settings | {"CONN_MAX_AGE": 0, "CONN_HEALTH_CHECKS": False, "OPTIONS": settings["OPTIONS"] | {"pool": pool}}

@@ -1,0 +1,210 @@
+"""The `@job` decorator, and the two things to do with a job: enqueue it and cancel it."""
+
+import math
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import update_wrapper
+from types import EllipsisType
+from typing import Any, NamedTuple, overload
+
+from django.conf import settings
+from django.db import connections
+from django.utils import timezone
+from opentelemetry.trace import SpanKind
+
+from outbox import callables, causes, flows, tracing, wakeups
+from outbox.conf import options
+from outbox.errors import storable
+from outbox.events import BaseMessage
+from outbox.jobs import rates
+from outbox.jobs.arguments import Arguments
+from outbox.messages.keys import MAX_ID_LENGTH
+from outbox.placement import require_relayed
+from outbox.transactions import require_transaction
+
+Key = str | int | uuid.UUID
+
+_ENQUEUE = """
+    INSERT INTO outbox_job (id, name, key, arguments, cause, causation_id, traceparent, due_at)
+    VALUES (%s, %s, %s, %s, %s, %s, %s, coalesce(%s, statement_timestamp() + %s))
+    ON CONFLICT (key, name) WHERE key <> '' AND started_at IS NULL DO UPDATE
+    SET (id, arguments, cause, causation_id, traceparent, due_at, created_at) = (
+        excluded.id, excluded.arguments, excluded.cause, excluded.causation_id, excluded.traceparent,
+        excluded.due_at, excluded.created_at
+    )
+    RETURNING due_at, due_at - statement_timestamp(), tableoid
+"""
+_CANCEL = """
+    WITH cancelled AS (
+        DELETE FROM outbox_job WHERE (key, name) = (%(key)s, %(name)s) AND key <> '' AND state = 'scheduled'
+        RETURNING position
+    )
+    SELECT EXISTS (SELECT FROM cancelled) AND NOT EXISTS (
+        SELECT FROM outbox_job WHERE (key, name) = (%(key)s, %(name)s) AND key <> ''
+        AND state IN ('scheduled', 'running') AND position NOT IN (SELECT position FROM cancelled)
+    )
+"""
+
+
+class Enqueued(NamedTuple):
+    id: str
+    due_at: datetime
+
+
+@dataclass(eq=False, repr=False)
+class Task:
+    """A function under `@job`. Each call of `enqueue` makes one job of it."""
+
+    function: Callable[..., object]
+    name: str
+    using: str
+    attempts: int | EllipsisType | None
+    timeout: timedelta
+    max_delay: float | None
+    concurrency: int | None
+    spacing: timedelta | None
+    arguments: Arguments
+    step: flows.Step
+
+    def __repr__(self) -> str:
+        return f"<job {self.name}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> object:
+        return self.function(*args, **kwargs)
+
+    def enqueue(
+        self, /, *args: Any, run_after: datetime | timedelta | None = None, key: Key | None = None, **kwargs: Any
+    ) -> Enqueued:
+        """Write the job in the open transaction of its database. It runs if and only if that commits.
+
+        With a `key`, it replaces that key's job which has not started, and runs after any that has.
+        """
+        require_transaction(self.using, "enqueue()")
+        flows.require_enqueued(self.step)
+        row = uuid.uuid4(), self.name, "" if key is None else _text(key), self.arguments.encode(args, kwargs)
+        when, cause = _moment_or_delay(run_after), causes.current.get()
+        with tracing.span(f"enqueue {self.step.name}", SpanKind.PRODUCER), connections[self.using].cursor() as sql:
+            origin = causes.current_cause(), storable(cause.event_id) if cause else "", tracing.traceparent()
+            sql.execute(_ENQUEUE, [*row, *origin, *when])  # type: ignore[list-item]
+            due_at, delay, table = sql.fetchone()
+        require_relayed(self.using, written_to=table)
+        if delay.total_seconds() < options().poll_interval:  # A later one is found by the next poll.
+            wakeups.send_on_commit(self.using, wakeups.JOBS, self.name if delay <= timedelta(0) else "")
+        return Enqueued(str(row[0]), due_at)
+
+    def cancel(self, key: Key) -> bool:
+        """Delete the key's waiting job, in the open transaction. One that is running goes on.
+
+        Return True if there was a waiting job, and none is running.
+        """
+        require_transaction(self.using, "cancel()")
+        with connections[self.using].cursor() as sql:
+            sql.execute(_CANCEL, {"name": self.name, "key": _text(key)})
+            return bool(sql.fetchone()[0])
+
+
+registry: dict[str, Task] = {}
+
+
+def tasks_of(using: str) -> list[Task]:
+    return [task for task in registry.values() if task.using == using]
+
+
+@overload
+def job(function: Callable[..., object], /) -> Task: ...
+
+
+@overload
+def job(
+    *,
+    using: str = ...,
+    attempts: int | None = ...,
+    timeout: float | timedelta = ...,
+    max_delay: float | timedelta | None = ...,
+    concurrency: int | None = ...,
+    rate: str | None = ...,
+    name: str = ...,
+    publishes: Iterable[type[BaseMessage]] | None = ...,
+) -> Callable[[Callable[..., object]], Task]: ...
+
+
+def job(
+    function: Callable[..., object] | None = None,
+    /,
+    *,
+    using: str = "default",
+    attempts: int | EllipsisType | None = ...,
+    timeout: float | timedelta = 30,
+    max_delay: float | timedelta | None = None,
+    concurrency: int | None = None,
+    rate: str | None = None,
+    name: str = "",
+    publishes: Iterable[type[BaseMessage]] | None = None,
+) -> Any:
+    """Make the function a job: it runs at least once for each `enqueue` that commits, outside any transaction.
+
+    `attempts` defaults to OUTBOX["MAX_ATTEMPTS"], and None never gives up. After `timeout` seconds an attempt is taken
+    for lost. `concurrency` and `rate` hold across all processes. `name` is stored with each job.
+    """
+    for option, value in (("attempts", attempts), ("concurrency", concurrency)):
+        if value not in (None, ...) and not (type(value) is int and value > 0):
+            raise ValueError(f"{option} must be a whole number above 0, or None, not {value!r}.")
+
+    def declare(function: Callable[..., object]) -> Task:
+        short, module = callables.name_of(function), callables.module_of(function)
+        if nature := callables.deferral(function):
+            raise TypeError(f"{short} is {nature}, and a job is a plain function. It may call async_to_sync.")
+        if (full := name or f"{module}.{short}") in registry:
+            raise ValueError(f"There is already a job named {full!r}. Give one of the two a name= of its own.")
+        step = flows.Step(
+            name=short, module=module, job=full, publishes=tuple(publishes or ()), is_open=publishes is None
+        )
+        task = Task(
+            function,
+            full,
+            using,
+            attempts,
+            timedelta(seconds=_seconds("timeout", timeout)),
+            None if max_delay is None else _seconds("max_delay", max_delay),
+            concurrency,
+            None if rate is None else rates.spacing(rate),
+            Arguments(function),
+            step,
+        )
+        registry[full], flows.registry[step.id] = task, step
+        update_wrapper(task, function, updated=())
+        return task
+
+    return declare if function is None else declare(function)
+
+
+def _seconds(option: str, value: float | timedelta) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise ValueError(f"{option} must be a number of seconds above 0, or a timedelta, not {value!r}.")
+    return seconds
+
+
+def _text(key: Key) -> str:
+    if not isinstance(key, Key):
+        raise TypeError(f"A job's key is text, a whole number or a UUID, not a {type(key).__name__}.")
+    if not 0 < len(text := str(key)) <= MAX_ID_LENGTH or storable(text) != text:
+        raise ValueError(f"A job's key has 1 to {MAX_ID_LENGTH} characters, and no NUL or half of a surrogate pair.")
+    return text
+
+
+def _moment_or_delay(run_after: datetime | timedelta | None) -> tuple[datetime | None, timedelta]:
+    """A delay is left for the database to add, by its own clock."""
+    if isinstance(run_after, datetime):
+        if timezone.is_naive(run_after) and settings.USE_TZ:
+            raise ValueError("run_after has no time zone. Start from timezone.now(), or give a timedelta.")
+        moment, delay = run_after if timezone.is_aware(run_after) else timezone.make_aware(run_after), timedelta(0)
+    elif isinstance(run_after, timedelta | None):
+        moment, delay = None, run_after or timedelta(0)
+    else:
+        raise TypeError(f"run_after is a datetime or a timedelta, not a {type(run_after).__name__}.")
+    if abs(delay) > timedelta(days=365_000) or (moment and not 1 < moment.year < 9999):  # Python could not read it.
+        raise ValueError(f"run_after is too far away: {run_after}.")
+    return moment, delay

@@ -1,0 +1,53 @@
+"""The worker as a long-running process, or as a part of one."""
+
+import logging
+import threading
+from contextlib import closing
+from functools import partial
+
+from django.db import connections
+
+from outbox import wakeups
+from outbox.conf import options
+from outbox.errors import is_outage
+from outbox.jobs import borrowing
+from outbox.jobs.worker import Worker
+from outbox.workers import repeat, side_by_side
+
+logger = logging.getLogger(__name__)
+
+
+def serve(aliases: list[str], stop: threading.Event) -> None:
+    """Run jobs until asked to stop. Each database has its own threads, so that its outage holds up no other."""
+    workers = {using: Worker(using) for using in aliases}
+    side_by_side([partial(loop, *it, stop) for it in workers.items() for loop in (_work, _listen)], stop)
+
+
+def _work(using: str, worker: Worker, stop: threading.Event) -> None:
+    borrowing.bypass_the_pool_in_this_thread(using)
+    with closing(worker), closing(connections[using]):
+        repeat(lambda: worker.wakeup.wait(worker.run_once()), worker=f"The worker of {using}", stop=stop)
+        _let_running_jobs_end(worker)
+
+
+def _listen(using: str, worker: Worker, stop: threading.Event) -> None:
+    with closing(wakeups.Listener(using, wakeups.JOBS)) as listener:
+
+        def step() -> None:
+            for name in listener.wait(options().poll_interval):
+                worker.expect(name)
+
+        repeat(step, worker=f"The listener of the worker of {using}", stop=stop)
+
+
+def _let_running_jobs_end(worker: Worker) -> None:
+    """Each has until the end of its lease."""
+    try:
+        while worker.is_busy():
+            worker.wakeup.wait(0.1)
+            worker.wakeup.clear()
+            worker.record()
+    except Exception as error:
+        if not is_outage(error):
+            raise
+        logger.warning("The worker stops with jobs unfinished, which run again when their leases end: %s", error)

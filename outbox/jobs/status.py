@@ -1,0 +1,56 @@
+"""The state of a database's jobs, for consoles and metrics. Cheap however many are finished or not yet due."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.db import connections
+
+from outbox.jobs import queries
+from outbox.jobs.declaring import tasks_of
+
+MAX_COUNT = 100_000
+
+# One step through the index for each name, so that jobs whose function has gone are found too.
+_NAMES = """
+    WITH RECURSIVE names AS (
+        SELECT min(name) AS name FROM outbox_job WHERE due_at IS NOT NULL
+        UNION ALL
+        SELECT (SELECT min(name) FROM outbox_job WHERE due_at IS NOT NULL AND name > names.name)
+        FROM names WHERE name IS NOT NULL
+    )
+    SELECT name FROM names WHERE name IS NOT NULL UNION SELECT name FROM outbox_job WHERE state = 'dead'
+"""
+_COUNT = f"(SELECT count(*) FROM (SELECT FROM outbox_job WHERE name = asked.name AND {{}} LIMIT {MAX_COUNT}) some_)"
+_STATUS = f"""
+    SELECT name, {_COUNT.format("due_at <= statement_timestamp()")}, coalesce((
+            SELECT statement_timestamp() - due_at FROM outbox_job it WHERE name = asked.name
+            AND due_at <= statement_timestamp() AND {queries.IS_NEXT_OF_ITS_KEY} ORDER BY due_at LIMIT 1
+        ), interval '0'),
+        {_COUNT.format("state = 'running' AND due_at > statement_timestamp()")},
+        {_COUNT.format("due_at IS NOT NULL AND error <> ''")},
+        {_COUNT.format("state = 'dead'")}
+    FROM unnest(%s::text[]) asked (name) ORDER BY name
+"""
+
+
+class JobStatus(NamedTuple):
+    name: str
+    due: int
+    oldest_due: timedelta  # How long it has waited for a worker. A backoff, or its key's earlier job, does not count.
+    running: int
+    retrying: int
+    dead: int
+
+
+def of_database(using: str) -> list[JobStatus]:
+    with connections[using].cursor() as sql:
+        sql.execute(_NAMES)
+        stored = {name for (name,) in sql.fetchall()}
+    return of_names(using, sorted(stored | {task.name for task in tasks_of(using)}))
+
+
+def of_names(using: str, names: Sequence[str]) -> list[JobStatus]:
+    with connections[using].cursor() as sql:
+        sql.execute(_STATUS, [list(names)])
+        return [JobStatus(*row) for row in sql.fetchall()]

@@ -1,0 +1,61 @@
+"""The part of `outbox.testing` that stands in for a worker and for the clock."""
+
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from django.db.models import F
+
+from outbox.jobs import attempts, declaring, queries
+from outbox.jobs.current import Attempt
+from outbox.jobs.declaring import Task
+from outbox.models import Job
+
+
+class EnqueuedJob(NamedTuple):
+    job: Task
+    arguments: dict[str, Any]
+    key: str | None
+    id: str
+    state: str  # "scheduled", "running" or "dead".
+    due_at: datetime | None
+    failures: int
+    error: str
+
+
+def enqueued(of: Task | None = None, *, using: str | None = None) -> list[EnqueuedJob]:
+    """The jobs that are unfinished or dead, oldest first, optionally of one function."""
+    rows = Job.objects.using(using or (of.using if of else "default")).filter(state__in=Job.UNSETTLED)
+    return [
+        EnqueuedJob(task, arguments, row.key or None, str(row.id), row.state, row.due_at, row.failures, row.error)
+        for row in (rows.filter(name=of.name) if of else rows).order_by("pk")
+        for task in [declaring.registry[row.name]]
+        for arguments in [task.arguments.decode(row.arguments)]
+    ]
+
+
+def run_jobs(*, using: str = "default", raise_errors: bool = True) -> int:
+    """Make one attempt at each due job, in this thread, and at those that they enqueue. Return how many that was.
+
+    A failure is recorded as a worker would, and then raised. Neither `rate` nor `concurrency` holds a job back.
+    """
+    tried: list[int] = []
+    tasks = {task.name: task for task in declaring.tasks_of(using)}
+    while True:
+        starts = queries.next_starts(using, tasks.values(), timedelta(0))
+        claims = (
+            (tasks[name], claim)
+            for name in sorted(starts, key=starts.__getitem__)
+            for claim in queries.claim(tasks[name], 1, within_limits=False, passed=tried)
+        )
+        if not (claimed := next(claims, None)):
+            return len(tried)
+        tried.append(claimed[1].position)
+        outcome = attempts.make(Attempt(*claimed))
+        attempts.record(using, [outcome])
+        if outcome.error and raise_errors:
+            raise outcome.error
+
+
+def advance_time(by: timedelta, *, using: str = "default") -> None:
+    """Bring every timer, retry and lease forward, as if that much time had passed. No clock changes."""
+    Job.objects.using(using).exclude(due_at=None).update(due_at=F("due_at") - by)

@@ -1,0 +1,122 @@
+"""Claims one database's due jobs, hands them to threads, and records how they end."""
+
+import logging
+import math
+import threading
+import time
+from collections import Counter, defaultdict, deque
+from datetime import timedelta
+from functools import partial
+
+from outbox.conf import options
+from outbox.jobs import attempts, queries
+from outbox.jobs.attempts import Outcome
+from outbox.jobs.current import Attempt
+from outbox.jobs.declaring import Task, tasks_of
+from outbox.jobs.queries import SUSPECT_AFTER, Claim
+from outbox.jobs.threads import Threads
+from outbox.workers import OutageLog
+
+logger = logging.getLogger(__name__)
+
+# Pauses, in seconds.
+AFTER_AN_EXPECTED_JOB = 0.001  # Lets its thread start, before this one looks for more.
+AFTER_AN_EMPTY_CLAIM = 0.1  # The task's due jobs are locked, or other processes have used up its concurrency.
+WHILE_UNAVAILABLE = 1.0
+
+
+class Worker:
+    def __init__(self, using: str) -> None:
+        self.wakeup = threading.Event()
+        self._using = using
+        self._threads = Threads()
+        self._running: dict[Claim, Attempt] = {}  # Until their outcomes are recorded, or their leases end.
+        self._overdue: set[Claim] = set()  # Those that have outlasted their leases, and still have their threads.
+        self._ended: deque[Outcome] = deque()
+        self._expected: set[str] = set()
+        self._paused_until: dict[str, float] = defaultdict(float)
+        self._claimed_at: dict[str, float] = defaultdict(float)
+        self._outages: dict[str, OutageLog] = {}
+
+    def expect(self, name: str) -> None:
+        """Wake the worker, from any thread. If a job of this name is due, it is claimed without a look first."""
+        self._expected.add(name)
+        self.wakeup.set()
+
+    def run_once(self) -> float:
+        """Record what has ended and start what is due. Return the seconds until more can be, unless `wakeup` is set."""
+        self.wakeup.clear()
+        self.record()
+        poll, now = options().poll_interval, time.monotonic()
+        paused = {name: until - now for name, until in self._paused_until.items() if until > now}
+        busy = Counter(attempt._task.name for attempt in self._running.values())
+        tasks = {
+            task.name: task
+            for task in tasks_of(self._using)
+            if self._free() and task.name not in paused and busy[task.name] < (task.concurrency or math.inf)
+        }
+        expected = [self._expected.pop() for _ in range(len(self._expected))]
+        if len(expected) == 1 and expected[0] in tasks and not self._running:
+            self._start(tasks[expected[0]], 1, a_suspect=False)
+            return AFTER_AN_EXPECTED_JOB
+        horizon, a_suspect = timedelta(seconds=poll), self._has_no_suspect()
+        starts = queries.next_starts(self._using, tasks.values(), horizon, a_suspect=a_suspect) if tasks else {}
+        waits = [poll, *paused.values(), *(wait.total_seconds() for wait in starts.values() if wait > timedelta(0))]
+        # Those that have least go first and get an equal share, so that one task's backlog holds up no other.
+        due = [name for name, wait in starts.items() if wait <= timedelta(0)]
+        due.sort(key=lambda name: (busy[name], self._claimed_at[name]))
+        for served, name in enumerate(due):
+            if room := math.ceil(self._free() / (len(due) - served)):
+                started = self._start(tasks[name], room, a_suspect=self._has_no_suspect())
+                waits.append(0 if started else AFTER_AN_EMPTY_CLAIM)
+        return min(waits)
+
+    def record(self) -> None:
+        """An outcome is kept until it is written, so that an outage of the database repeats no job."""
+        outcomes = [self._ended[index] for index in range(len(self._ended))]
+        attempts.record(self._using, outcomes)
+        for outcome in outcomes:
+            self._ended.popleft()
+            self._running.pop(outcome.claim, None)
+            self._overdue.discard(outcome.claim)
+            self._note_availability(outcome)
+        for claim, attempt in list(self._running.items()):
+            if attempt._is_overdue():
+                self._overdue.add(claim)
+                del self._running[claim]
+                text = "%s %s has outlasted its timeout, and is left to a later attempt. %d such threads have not ended"
+                logger.warning(text, attempt._task.name, attempt.id, len(self._overdue))
+
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
+    def close(self) -> None:
+        self._threads.close()
+
+    def _free(self) -> int:
+        """A thread that hangs is replaced, until there are twice as many as configured."""
+        threads = options().job_threads
+        return max(0, min(threads, 2 * threads - len(self._overdue)) - len(self._running))
+
+    def _has_no_suspect(self) -> bool:
+        return all(claim.losses < SUSPECT_AFTER for claim in self._running)
+
+    def _start(self, task: Task, room: int, *, a_suspect: bool) -> int:
+        claims = queries.claim(task, room, a_suspect=a_suspect)
+        self._claimed_at[task.name] = time.monotonic()
+        for claim in claims:
+            attempt = self._running[claim] = Attempt(task, claim)
+            self._threads.submit(partial(self._make, attempt), busy=len(self._running) + len(self._overdue))
+        return len(claims)
+
+    def _make(self, attempt: Attempt) -> None:
+        self._ended.append(attempts.make(attempt))
+        self.wakeup.set()
+
+    def _note_availability(self, outcome: Outcome) -> None:
+        name = outcome.task.name
+        if outcome.error and outcome.is_excused:
+            self._paused_until[name] = time.monotonic() + min(WHILE_UNAVAILABLE, options().first_retry_delay)
+            self._outages.setdefault(name, OutageLog(f"The job {name}")).failed(outcome.error)
+        elif not outcome.setback and name in self._outages:
+            self._outages.pop(name).succeeded()
