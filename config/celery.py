@@ -1,7 +1,7 @@
 import os
 from typing import Any
 
-from celery import Celery, bootsteps, signals
+from celery import Celery, beat, bootsteps, signals
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
@@ -28,6 +28,13 @@ class PromptConsumer(Consumer):
         # Celery's own pauses grow to 30 s, and the worker would sleep through the end of a long outage.
         conn.ensure_connection(max_retries=None, interval_start=0.5, interval_max=1, callback=maybe_shutdown)
         return super().ensure_connected(conn)
+
+
+class Scheduler(beat.Scheduler):
+    """Celery's default also keeps its state in a pickled file."""
+
+    def adjust(self, n: Any, drift: float = 0) -> Any:
+        return n  # Celery wakes 10 ms before each tick, and spins through them.
 
 
 class WorkerProgress(bootsteps.StartStopStep):

@@ -136,7 +136,7 @@ class Stack:
         state, watch = self.home.load(), CrashWatch(self, names)
         deadline = time.monotonic() + START_SECONDS
         for name in names:
-            while not (self.status()[name]["state"] == "running" and self.layout.processes[name].is_ready(state)):
+            while not (self.layout.processes[name].is_ready(state) and self._supervisor.has_started(name)):
                 watch.check()
                 if time.monotonic() > deadline:
                     raise StackError(with_log(f"{name} did not start within {START_SECONDS} s", self.log(name)))
@@ -226,8 +226,12 @@ class CrashWatch:
     def __init__(self, stack: Stack, names: Iterable[str]) -> None:
         self._stack = stack
         self._pids: dict[str, set[int]] = {name: set() for name in names}
+        self._next_check = 0.0
 
     def check(self) -> None:
+        if time.monotonic() < self._next_check:
+            return  # Asking takes the cores that the processes need to start.
+        self._next_check = time.monotonic() + 1
         statuses = self._stack.status()
         for name, seen in self._pids.items():
             if pid := statuses[name]["pid"]:

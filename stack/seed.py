@@ -24,7 +24,7 @@ def create_users() -> None:
     admin = create(os.environ["ADMIN_USERNAME"], os.environ["STAFF_TOKEN"], admin=True)
     for user, password in ((customer, os.environ["CUSTOMER_PASSWORD"]), (admin, os.environ["ADMIN_PASSWORD"])):
         # Setting even the same password again would sign the user out.
-        if not user.check_password(password):
+        if not (user.has_usable_password() and user.check_password(password)):
             user.set_password(password)
             user.save(update_fields=["password"])
 

@@ -123,6 +123,9 @@ class Supervisor:
                 statuses[info["name"]] = Status(state=info["statename"].lower(), pid=info["pid"] or None)
         return statuses
 
+    def has_started(self, name: str) -> bool:
+        return bool(self._call("getProcessInfo", name)["statename"] == "RUNNING")
+
     def start(self, names: Iterable[str]) -> None:
         for name in names:
             self._call("startProcess", name, False, harmless=Faults.ALREADY_STARTED)
@@ -131,16 +134,16 @@ class Supervisor:
         """Stops the processes side by side. One that ignores its signal is killed after STOP_SECONDS."""
         remaining = set(names)
         while remaining:
-            statuses = self.status()
             for name in sorted(remaining):
-                if statuses[name]["state"] in ("stopped", "fatal"):
+                info = self._call("getProcessInfo", name, harmless=Faults.BAD_NAME)  # An older supervisor lacks it.
+                if (state := info["statename"] if info else "STOPPED") in ("STOPPED", "FATAL"):
                     leftovers.kill(self.home, name)
                     (self.home.run / f"{name}.pid").unlink(missing_ok=True)
                     remaining.remove(name)
-                elif statuses[name]["state"] != "stopping":
+                elif state != "STOPPING":
                     # A process that has just died cannot be stopped until it has been restarted, hence the loop.
                     self._call("stopProcess", name, False, harmless=Faults.NOT_RUNNING)
-            time.sleep(0.05)
+            time.sleep(0.1 * bool(remaining))
 
     def kill(self, names: Sequence[str]) -> None:
         # Frozen first, so that they never see the signal with which supervisord is told not to restart them.

@@ -130,7 +130,7 @@ def test_every_event_of_a_large_transaction_arrives_though_connect_is_killed_wit
             FROM generate_series(0, 39999) n
             """,
         )
-        eventually(lambda: kafka.size("outbox.event.bulk", shop.env["KAFKA_BOOTSTRAP_SERVERS"]) > 8000, timeout=60)
+        eventually(lambda: kafka.size("outbox.event.bulk", shop.env["KAFKA_BOOTSTRAP_SERVERS"]) > 8000, 60, 0.1)
         shop.kill("connect")
         assert kafka.size("outbox.event.bulk", shop.env["KAFKA_BOOTSTRAP_SERVERS"]) < 40_000
 

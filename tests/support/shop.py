@@ -49,7 +49,7 @@ class Shop:
         return None if order["status"] in ("pending", "confirmed") else order["cancel_reason"] or order["status"]
 
     def outcomes(self, order_ids, timeout=60):
-        return [eventually(lambda: self.outcome(order_id), timeout, 0.1) for order_id in order_ids]  # noqa: B023
+        return [eventually(lambda: self.outcome(order_id), timeout) for order_id in order_ids]  # noqa: B023
 
     def until_the_deadlines_clock_stands_still(self):
         """Returns once four ticks in a row have been left out, from now on."""

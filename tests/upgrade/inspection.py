@@ -17,7 +17,7 @@ _COLUMNS = """
 
 
 def until(condition):
-    return eventually(condition, PATIENCE, 0.2)
+    return eventually(condition, PATIENCE, 0.5)
 
 
 def sign_in(env):
