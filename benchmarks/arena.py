@@ -43,6 +43,7 @@ class Arena:
     name: str
     options: dict[str, Any] = field(default_factory=dict)  # Of the outbox.
     extra_path: Path | None = None  # Where a peer's own packages are.
+    variables: dict[str, str] = field(default_factory=dict)
 
     @property
     def topic(self) -> str:
@@ -85,6 +86,7 @@ class Arena:
             "SECRET_KEY": self.stack.env["SECRET_KEY"],
             "BENCH_DATABASE_URL": self._url(),
             "BENCH_OUTBOX": json.dumps(outbox | self.options),
+            **self.variables,
         }
         if self.extra_path:
             variables["PYTHONPATH"] += f":{self.extra_path}"

@@ -1,18 +1,13 @@
 """How fast each relay empties a backlog that built up while it was away."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from benchmarks import arena as arenas
-from benchmarks import debezium, meter
+from benchmarks import debezium, meter, peers
 from benchmarks.arena import Arena
 from benchmarks.meter import Run
 from benchmarks.topics import Topic
 from benchmarks.work import AGGREGATES
-from stack import downloads
-from stack.errors import InstallError
 from stack.runtime import Stack
 
 BACKLOG = 100_000
@@ -32,7 +27,7 @@ def compare(stack: Stack) -> Iterator[tuple[str, Run]]:
         yield "drain/bare-producer", timed(arena, BACKLOG, "bare_producer", str(BACKLOG))
     with arenas.new(stack) as arena:
         arena.add_backlog(AGGREGATES)
-        arena.extra_path = _jaiminho()
+        arena.extra_path = peers.installed("django-jaiminho")
         arena.run("migrate", "jaiminho")
         arena.run("jaiminho_backlog", str(JAIMINHO_BACKLOG))
         yield "drain/jaiminho", timed(arena, JAIMINHO_BACKLOG, "events_relay", "--run-in-loop")
@@ -71,14 +66,3 @@ def timed(arena: Arena, size: int, *command: str) -> Run:
         run = meter.throughput(process, lambda: topic.size() - earlier, size)
         topic.verify(earlier + size)
     return run
-
-
-def _jaiminho() -> Path:
-    pins = Path(__file__).with_name("peers.txt").read_text().split()
-
-    def install(directory: Path) -> None:
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", str(directory)]
-        if (result := subprocess.run([*pip, *pins], capture_output=True, text=True)).returncode:
-            raise InstallError(f"Could not install django-jaiminho:\n{result.stderr}")
-
-    return downloads.cached("peers", "django-jaiminho", pins, install)

@@ -22,6 +22,7 @@ MEASURES = {
     "confirmed_ms": "to confirmed, ms",
     "shipped_ms": "to shipped, ms",
     "ms": "since the message before, ms",
+    "idle_percent": "idle, % of a core",
     "core_percent": "% of a core",
 }
 

@@ -9,7 +9,7 @@ from itertools import chain
 
 import psutil
 
-from benchmarks import arena, consuming, drain, latency, page, report, shop
+from benchmarks import arena, consuming, drain, jobs, latency, page, report, shop
 from benchmarks.meter import Run
 from benchmarks.work import PUBLISHERS
 from stack.progress import console, step
@@ -18,7 +18,13 @@ from stack.servers import postgres
 
 Part = Callable[[], Iterator[tuple[str, Run]]]
 
-ALONE = {"drain": drain.compare, "latency": latency.compare, "growth": drain.grow, "consumer": consuming.compare}
+ALONE = {
+    "drain": drain.compare,
+    "latency": latency.compare,
+    "growth": drain.grow,
+    "consumer": consuming.compare,
+    "jobs": jobs.compare,
+}
 # Runs that do not count. Java compiles Debezium's code, and the broker's for each client's requests, as they get hot.
 WARM_UPS: dict[str, list[Callable[[Stack], Run]]] = {
     "drain": [drain.by_debezium, *(partial(drain.by_orderbox, publisher=it) for it in PUBLISHERS)] * 3,
@@ -73,7 +79,7 @@ def _tune_postgres(stack: Stack) -> None:
 
 
 def _alone(stack: Stack, chosen: Sequence[str]) -> Iterator[Part]:
-    """The parts that need only PostgreSQL and Kafka."""
+    """The parts that need only the servers."""
     arena.prepare_template(stack)
     for name in filter(chosen.__contains__, ALONE):
         if warm_ups := WARM_UPS.get(name):

@@ -46,6 +46,17 @@ RATIOS = {
     "slow_gateway": Ratio(
         "Whole orders, 200 ms gateway / instant", 0.8, "per_second", "orders/slow-gateway", "orders/instant-gateway"
     ),
+    "jobs_vs_procrastinate": Ratio("Jobs / Procrastinate", 5, "per_second", "jobs/orderbox", "jobs/procrastinate"),
+    "job_start_vs_procrastinate": Ratio(
+        "A job's start p50, Procrastinate / ours", 1, "p50_ms", "job-start/procrastinate", "job-start/orderbox"
+    ),
+    "job_start_with_timers": Ratio(
+        "A job's start p50, no timers / a million",
+        0.85,
+        "p50_ms",
+        "job-start/orderbox",
+        "job-start/orderbox-million-timers",
+    ),
 }
 
 
@@ -62,6 +73,7 @@ LIMITS = {
     "idle_core_percent": Limit(
         "Busiest idle relay or consumer, % of a core", 2, "core_percent", ("idle/relay", "idle/consumer")
     ),
+    "idle_worker_percent": Limit("Idle worker, % of a core", 1, "idle_percent", ("job-start/orderbox",)),
 }
 
 

@@ -1,7 +1,10 @@
 """The work that every contender is given."""
 
+from struct import Struct
+
 AGGREGATES = 1000
 PAYLOAD_BYTES = 500
 PARTITIONS = 6
 AGGREGATE_TYPE = "sample"
 PUBLISHERS = ("confluent-kafka", "kafka-python")
+START = Struct("qd")  # A job's number, and when it started.

@@ -6,6 +6,7 @@ import environ
 
 SECRET_KEY = os.environ["SECRET_KEY"]
 INSTALLED_APPS = ["outbox", "benchmarks.project", *["jaiminho"] * bool(find_spec("jaiminho"))]
+INSTALLED_APPS += ["procrastinate.contrib.django"] * bool(find_spec("procrastinate"))
 DATABASES = {"default": environ.Env().db_url("BENCH_DATABASE_URL")}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 OUTBOX = json.loads(os.environ["BENCH_OUTBOX"])

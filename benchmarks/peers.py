@@ -1,0 +1,22 @@
+"""Installs the libraries that Orderbox is measured against, outside its own virtualenv."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from stack import downloads
+from stack.errors import InstallError
+
+PINS = {
+    "django-jaiminho": ["django-jaiminho==2.2.1", "dill==0.4.0", "sentry-sdk==3.1.0"],
+    "Procrastinate": ["croniter==8.0.1", "procrastinate==3.10.0"],
+}
+
+
+def installed(name: str) -> Path:
+    def install(directory: Path) -> None:
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", str(directory)]
+        if (result := subprocess.run([*pip, *PINS[name]], capture_output=True, text=True)).returncode:
+            raise InstallError(f"Could not install {name}:\n{result.stderr}")
+
+    return downloads.cached(name.lower(), name, PINS[name], install)
