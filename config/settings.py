@@ -171,9 +171,11 @@ KAFKA_SECURITY = {
     "ssl_certfile": env.str("KAFKA_SSL_CERTFILE", ""),
     "ssl_keyfile": env.str("KAFKA_SSL_KEYFILE", ""),
 }
+WORKER_THREADS = env.int("WORKER_THREADS", 128)
 OUTBOX: dict[str, Any] = {
     "BOOTSTRAP_SERVERS": env.str("KAFKA_BOOTSTRAP_SERVERS", "localhost:9092"),
     "CLIENT_OPTIONS": {option: value for option, value in KAFKA_SECURITY.items() if value},
+    "JOB_THREADS": max(1, WORKER_THREADS * 3 // 4),
     "PUBLISHER": env.str("OUTBOX_PUBLISHER", "kafka-python"),
     "AVRO_PACKAGE": "contracts",
     "SCHEMA_REGISTRY_URL": env.str("SCHEMA_REGISTRY_URL", ""),
@@ -195,7 +197,7 @@ OUTBOX |= {key: env.str(f"OUTBOX_{key}") for key in ("MAX_ATTEMPTS", "FIRST_RETR
 if api_version := env.str("KAFKA_API_VERSION", ""):
     OUTBOX["CLIENT_OPTIONS"]["api_version"] = tuple(int(part) for part in api_version.split("."))
 
-# Celery. Work is recorded in PostgreSQL and found again by a sweeper, so a lost task costs only time.
+# Celery. Work is recorded in PostgreSQL and found again at the next tick, so a lost task costs only time.
 
 CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any] = {"socket_connect_timeout": 1, "socket_timeout": 5, "max_retries": 0}
@@ -207,9 +209,9 @@ CELERY_TASK_DEFAULT_QUEUE = "operations"
 CELERY_TASK_ROUTES = {f"{service}.*": {"queue": service} for service in SERVICES}
 CELERY_WORKER_CONSUMER = "config.celery:PromptConsumer"
 CELERY_WORKER_POOL = "threads"  # Tasks spend their time waiting for other servers.
-CELERY_WORKER_CONCURRENCY = env.int("WORKER_THREADS", 128)
+CELERY_WORKER_CONCURRENCY = WORKER_THREADS
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
-CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # The default keeps its state in a pickled file.
+CELERY_BEAT_SCHEDULER = "config.celery:Scheduler"
 
 
 def every(seconds: float, task: str, *args: str, **options: str) -> dict[str, Any]:
@@ -221,10 +223,9 @@ CELERY_BEAT_SCHEDULE = {
     **{f"relay-{service}": every(1, "outbox.tasks.relay", service, queue=service) for service in SERVICES},
     **{f"clean-{service}": every(60, "outbox.tasks.clean_up", service, queue=service) for service in SERVICES},
     "forget-idempotency-keys": every(60, "orders.tasks.forget_keys"),
-    "close-cancellation-windows": every(2, "orders.tasks.close_windows"),
-    "sweep-payments": every(1, "payments.tasks.sweep"),
-    "sweep-shipments": every(2, "shipping.tasks.sweep"),
-    "sweep-mails": every(2, "notifications.tasks.sweep"),
+    # These find work that version 0.1 has recorded, and give it jobs. See operations/handover.py.
+    "hand-over-windows": every(5, "orders.tasks.close_windows"),
+    **{f"hand-over-{it}": every(5, f"{it}.tasks.sweep") for it in ("payments", "shipping", "notifications")},
     "run-deadlines": every(2, "operations.tasks.run_deadlines"),
 }
 
@@ -245,4 +246,5 @@ MAX_STREAMS = env.int("MAX_STREAMS", 2000)
 STREAM_KEEP_ALIVE = timedelta(seconds=env.float("STREAM_KEEP_ALIVE_SECONDS", 15))  # nginx hangs up after 60 s.
 STRIPE_API_BASE = env.str("STRIPE_API_BASE", "")  # No default, so that nothing reaches the real Stripe by accident.
 STRIPE_API_KEY = env.str("STRIPE_API_KEY", "")
+STRIPE_RATE = env.str("STRIPE_RATE", "20/s")  # Stripe allows 25 calls a second to one endpoint, and 100 in all.
 STRIPE_TIMEOUT = timedelta(seconds=env.float("STRIPE_TIMEOUT_SECONDS", 11))  # A payment's lease is 2 s longer.

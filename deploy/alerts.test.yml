@@ -172,6 +172,34 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'orderbox_jobs_dead{instance="a", name="book"}', values: 0x10 1x20 }
+      - { series: 'orderbox_jobs_dead{instance="b", name="book"}', values: 0x10 1x20 }
+    alert_rule_test:
+      - { alertname: OrderboxDeadJobs, eval_time: 10m }
+      - alertname: OrderboxDeadJobs
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: ticket, name: book }
+            exp_annotations:
+              summary: book has dead jobs.
+              runbook_url: docs/runbook.md#jobs-wait-or-are-dead
+
+  - interval: 1m
+    input_series:
+      - { series: 'orderbox_jobs_oldest_due_seconds{instance="a", name="book"}', values: 300x10 301x20 }
+      - { series: 'orderbox_jobs_oldest_due_seconds{instance="b", name="book"}', values: 300x10 301x20 }
+    alert_rule_test:
+      - { alertname: OrderboxJobsUnattended, eval_time: 10m }
+      - alertname: OrderboxJobsUnattended
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: ticket, name: book }
+            exp_annotations:
+              summary: Jobs of book wait over five minutes for a worker.
+              runbook_url: docs/runbook.md#jobs-wait-or-are-dead
+
+  - interval: 1m
+    input_series:
       - { series: 'orderbox_payments_unattended_seconds{instance="a"}', values: 60x10 61x20 }
       - { series: 'orderbox_payments_unattended_seconds{instance="b"}', values: 60x10 61x20 }
     alert_rule_test:

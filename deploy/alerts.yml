@@ -99,6 +99,22 @@ groups:
           summary: "Records left Kafka before {{ $labels.consumer }} read them."
           runbook_url: docs/runbook.md#kafka-deleted-unread-records
 
+      - alert: OrderboxDeadJobs
+        expr: max by (name) (orderbox_jobs_dead) > 0
+        for: 2m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.name }} has dead jobs."
+          runbook_url: docs/runbook.md#jobs-wait-or-are-dead
+
+      - alert: OrderboxJobsUnattended
+        expr: max by (name) (orderbox_jobs_oldest_due_seconds) > 300
+        for: 2m
+        labels: { severity: ticket }
+        annotations:
+          summary: "Jobs of {{ $labels.name }} wait over five minutes for a worker."
+          runbook_url: docs/runbook.md#jobs-wait-or-are-dead
+
       - alert: OrderboxPaymentsUnattended
         expr: max(orderbox_payments_unattended_seconds) > 60
         for: 2m

@@ -1,1 +1,1 @@
-"""Outside calls that survive a crash: a row records the intent, and a worker acts on it outside any transaction."""
+"""Outside calls as rows of a service's own table. New code uses `outbox.job`; see docs/jobs.md."""

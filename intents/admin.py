@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 
 
@@ -16,5 +16,6 @@ class ProgressFilter(admin.SimpleListFilter):
             case "unsettled":
                 return queryset.filter(due_at__isnull=False)
             case "retrying":
-                return queryset.filter(due_at__isnull=False, failures__gt=0)
+                of_a_job = Q(job_error__isnull=False) if "job_error" in queryset.query.annotations else Q()
+                return queryset.filter(Q(failures__gt=0) | of_a_job, due_at__isnull=False)
         return queryset

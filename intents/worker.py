@@ -1,8 +1,6 @@
-"""Gives each due row to one thread at a time, without a transaction held open.
+"""Works through a table of intents, under the same leases as the library's jobs.
 
-A lease is a token and a later `due_at`, so the row of a worker that died simply comes due again. A task names no row
-and takes whichever is due, so a lost, late or repeated task does no harm. All times are the database's, since workers'
-clocks differ.
+A task names no row and takes whichever is due, so a lost, late or repeated task does no harm.
 """
 
 import logging
@@ -13,18 +11,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Generic, TypeVar
-from uuid import uuid4
 
 from django.conf import settings
-from django.core.exceptions import ObjectDoesNotExist
 from django.db import OperationalError, connections
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
-from opentelemetry.trace import SpanKind
 
 from intents import wakeup
 from intents.models import DurableIntent
 from outbox import after_commit, caused_by, tracing
+from outbox.jobs import leases
+from outbox.jobs.leases import MARGIN, LeaseLost
 from outbox.transactions import watched_transaction
 
 logger = logging.getLogger(__name__)
@@ -34,21 +31,10 @@ M = TypeVar("M", bound=DurableIntent)
 # However slow all the outside systems are together, a quarter of the threads stay free for the relay's ticks.
 MAX_CALLS = max(1, settings.CELERY_WORKER_CONCURRENCY * 3 // 4)
 TURN = 1  # Seconds. A task that worked through a whole backlog would hold up the worker's shutdown.
-MARGIN = timedelta(seconds=2)  # A lease covers one call and the write that follows it.
 RESWEEP_AFTER = timedelta(seconds=5)
 LONGEST_BACKOFF = 8  # Seconds. With the sweeper's period, the longest that work waits after an outage ends.
 
 _slots = threading.BoundedSemaphore(MAX_CALLS)
-
-_CLAIM = """
-    UPDATE {table} SET lease = %s, swept_at = NULL, due_at = statement_timestamp() + %s WHERE {key} = (
-        SELECT {key} FROM {table} WHERE due_at <= statement_timestamp() ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
-    ) RETURNING *
-"""
-
-
-class LeaseLost(Exception):
-    """The row is no longer this attempt's, so the attempt must stop."""
 
 
 class Worker(Generic[M]):
@@ -63,7 +49,7 @@ class Worker(Generic[M]):
         self, model: type[M], *, using: str, task: str, timeout: Callable[[], timedelta], about: str, share: float = 1
     ) -> None:
         self._rows = model._default_manager.db_manager(using)
-        self._claim = _CLAIM.format(table=model._meta.db_table, key=model._meta.pk.column)
+        self._table = leases.Table(model._meta.db_table, str(model._meta.pk.column))
         self._noun = str(model._meta.verbose_name)
         self._using, self._task, self._timeout, self._about = using, task, timeout, about
         self._max_calls = max(1, int(MAX_CALLS * share))
@@ -99,17 +85,15 @@ class Worker(Generic[M]):
 
     def claim(self) -> M | None:
         """Lease the row that has been due longest."""
-        return next(iter(self._rows.raw(self._claim, [uuid4(), self._timeout() + MARGIN])), None)
+        claim = f"{self._table.claim('swept_at = NULL')} RETURNING *"
+        return next(iter(self._rows.raw(claim, leases.terms(self._timeout()))), None)
 
     @contextmanager
     def fenced(self, claimed: M) -> Iterator[M]:
         """Lock the row as it is now, and save it afterwards, provided that the lease is still the claimant's."""
-        with watched_transaction(self._using):
-            try:
-                row = self._rows.select_for_update().get(pk=claimed.pk, lease=claimed.lease)
-            except ObjectDoesNotExist:
-                raise LeaseLost from None
-            yield row
+        key = claimed._meta.pk.get_db_prep_value(claimed.pk, connections[self._using])
+        with self._table.fenced(self._using, key, claimed.lease):
+            yield (row := self._rows.get(pk=claimed.pk))
             row.save()
 
     @contextmanager
@@ -117,7 +101,7 @@ class Worker(Generic[M]):
         """Surrounds the outside call itself."""
         # Threads far outnumber pooled connections, so a few slow calls that kept theirs would stall all the others.
         connections[self._using].close()
-        with tracing.span(name, SpanKind.CLIENT):
+        with tracing.call(name):
             yield
 
     def attempt_next(self, attempt: Callable[[M], object]) -> bool:

@@ -2,12 +2,14 @@ from django.contrib import admin
 from django.utils.text import Truncator
 
 from intents.admin import ProgressFilter
+from notifications.jobs import send_mails
 from notifications.models import Mail
-from outbox.admin.read_only import SearchesByUUID
+from outbox.admin.with_jobs import WithJobs
 
 
 @admin.register(Mail)
-class MailAdmin(SearchesByUUID):
+class MailAdmin(WithJobs):
+    task = send_mails
     list_display = ["order_id", "kind", "recipient", "status", "problem", "created_at"]
     list_filter = [ProgressFilter, "status"]
     ordering = ["-pk"]
@@ -16,9 +18,9 @@ class MailAdmin(SearchesByUUID):
     fieldsets = [
         (None, {"fields": ["order_id", "kind", "recipient", "subject", "body", "message_id", "created_at"]}),
         ("State", {"fields": ["status", "refusal"]}),
-        ("Work", {"fields": ["due_at", "lease", "failures", "last_error"]}),
+        ("Work", {"fields": ["job"]}),
     ]
 
     @admin.display
     def problem(self, mail: Mail) -> str:
-        return Truncator(mail.last_error or mail.refusal).chars(80)
+        return Truncator(self.error_of(mail) or mail.refusal).chars(80)

@@ -2,7 +2,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from intents.models import DurableIntent
+from intents.handover import HandedOver
 
 
 class Kind(models.TextChoices):
@@ -18,8 +18,8 @@ class Status(models.TextChoices):
     REFUSED = "refused"
 
 
-class Mail(DurableIntent):
-    """One mail, written once so that every attempt sends the same. Pending and not due, it waits for an earlier one."""
+class Mail(HandedOver):
+    """One mail, written once so that every attempt sends the same."""
 
     order_id = models.UUIDField()
     kind = models.CharField(max_length=16, choices=Kind)
@@ -32,9 +32,9 @@ class Mail(DurableIntent):
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
     refusal = models.TextField(blank=True, help_text="What the mail server said when it refused for good.")
 
-    class Meta(DurableIntent.Meta):
+    class Meta(HandedOver.Meta):
         indexes = [
-            *DurableIntent.Meta.indexes,
+            *HandedOver.Meta.indexes,
             models.Index(name="mail_unsent", fields=["status", "id"], condition=~Q(status=Status.SENT)),
         ]
         constraints = [
@@ -46,3 +46,7 @@ class Mail(DurableIntent):
 
     def __str__(self) -> str:
         return f"{self.order_id} ({self.kind})"
+
+    @property
+    def settled(self) -> bool:
+        return self.status != Status.PENDING

@@ -13,6 +13,7 @@ from outbox.consumers import Consumer
 from outbox.debezium import health
 from outbox.inbox import lag
 from outbox.inbox.client import Log, Partition
+from outbox.jobs import status as job_status
 from outbox.probes import Probe
 
 QUIET = timedelta(seconds=30)  # An idle worker still reports its passes, so one that is quiet for longer has stalled.
@@ -53,10 +54,12 @@ class Overview:
     def __init__(self) -> None:
         reading = [consumer for _, consumer in sorted(consumers.registry.items()) if consumer.using in databases()]
         self.stalled_before: datetime = timezone.now() - QUIET
+        self.tolerance = pipeline.TOLERANCE
         self.kafka = Probe(lag.logs, reading)
         self.deadlines = Probe(_why_deadlines_stand_still)
         self.stuck_orders = Probe(Order.objects.filter(STUCK)[: status.MAX_COUNT].count)
         self.outboxes = {alias: Probe(_outbox, alias) for alias in databases()}
+        self.jobs = {alias: Probe(job_status.of_database, alias) for alias in databases()}
         self.debezium = [Probe(health.check, alias) for alias in databases()]
         self.readers = [
             Reader(c, Probe(status.of_consumer, c), Probe(_lag, c, self.kafka), self.kafka) for c in reading
@@ -65,6 +68,10 @@ class Overview:
     @property
     def connectors(self) -> list[health.Health]:
         return [probe.value for probe in self.debezium if probe.value]
+
+    @property
+    def dead_jobs(self) -> int:
+        return sum(jobs.dead for probe in self.jobs.values() for jobs in probe.value or ())
 
     @property
     def dead_letters(self) -> int:

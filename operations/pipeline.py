@@ -13,7 +13,8 @@ from outbox.inbox import lag
 from outbox.models import OutboxEvent, ParkedMessage
 from outbox.relay.queries import oldest_sendable_age
 from payments import services as payments
-from shipping import services as shipping
+from shipping.jobs import book
+from shipping.models import Shipment
 
 # The services whose answers an order waits for. Each has a database and a consumer of its name.
 ANSWERING = ("orders", "payments", "inventory", "shipping")
@@ -47,7 +48,7 @@ def _stalled_work() -> str | None:
             return f"the consumer {service} is not making its retries"
     if payments.unattended_for() > TOLERANCE:
         return "no worker is taking payments to the gateway"
-    if shipping.unattended_for() > TOLERANCE:
+    if Shipment.unattended_for(book) > TOLERANCE:
         return "no worker is taking shipments to the carrier"
     return None
 

@@ -11,7 +11,7 @@ from django.utils import timezone
 from outbox import consumers
 from outbox.admin.base import url_of
 from outbox.conf import databases
-from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent
+from outbox.models import Job, OutboxEvent, ParkedMessage, ProcessedEvent
 from outbox.probes import Probe
 
 Outcome = ProcessedEvent.Outcome
@@ -19,7 +19,10 @@ Outcome = ProcessedEvent.Outcome
 
 @dataclass
 class Span:
-    """From a message's writing to its sending, or from there to one consumer's handling. An open one has no end."""
+    """From a message's writing to its sending, from there to one consumer's handling, or a job's life.
+
+    An open one has no end.
+    """
 
     name: str
     state: str
@@ -28,6 +31,7 @@ class Span:
     attempts: int = 0
     url: str = ""
     error: str = ""
+    is_job: bool = False
 
 
 @dataclass
@@ -58,10 +62,16 @@ class Timeline:
         inboxes = {a: Probe(_receipts, a, str(order_id), ids) for a, probe in outboxes.items() if not probe.problem}
         self.problems = {a: problem for a in outboxes if (problem := outboxes[a].problem or inboxes[a].problem)}
         receipts: dict[str, dict[str, ProcessedEvent | ParkedMessage]] = defaultdict(dict)
+        jobs: dict[str, list[Span]] = defaultdict(list)
         for probe in inboxes.values():
             for receipt in probe.value or ():
-                receipts[receipt.event_id][receipt.consumer] = receipt
+                if isinstance(receipt, Job):
+                    jobs[receipt.causation_id].append(_job(receipt))
+                else:
+                    receipts[receipt.event_id][receipt.consumer] = receipt
         entries = [self._entry(event, receipts.pop(str(event.id), {})) for event in events]
+        for entry in entries:
+            entry.handlings += jobs[entry.id]
         # What is left is parked, and its event has left the outbox or never was in one.
         entries += [
             _stray(row) for rows in receipts.values() for row in rows.values() if isinstance(row, ParkedMessage)
@@ -113,10 +123,17 @@ def _events(using: str, key: str) -> list[OutboxEvent]:
     return list(OutboxEvent.objects.using(using).filter(aggregate_id=key).defer("payload"))
 
 
-def _receipts(using: str, key: str, event_ids: list[str]) -> list[ProcessedEvent | ParkedMessage]:
+def _receipts(using: str, key: str, event_ids: list[str]) -> list[ProcessedEvent | ParkedMessage | Job]:
     # Parked ones first: a message that moves on between the two queries is then seen twice, rather than never.
     parked = list(ParkedMessage.objects.using(using).filter(aggregate_id=key).defer("value", "traceback"))
-    return [*parked, *ProcessedEvent.objects.using(using).filter(event_id__in=event_ids)]
+    jobs = Job.objects.using(using).filter(causation_id__in=event_ids).defer("arguments", "traceback").order_by("pk")
+    return [*parked, *ProcessedEvent.objects.using(using).filter(event_id__in=event_ids), *jobs]
+
+
+def _job(row: Job) -> Span:
+    is_done = row.state == Job.State.DONE
+    name, error = f"job {row.name.rpartition('.')[2]}", "" if is_done else row.error.partition("\n")[0]
+    return Span(name, row.state, row.created_at, row.ended_at, row.failures + is_done, url_of(row), error, is_job=True)
 
 
 def _parked(row: ParkedMessage, since: datetime) -> Span:

@@ -25,7 +25,7 @@ def update_price_list(event: ProductChanged) -> None:
     pricing.set_price(event.sku, event.name, event.price)
 
 
-@consumer.on(InventoryReserved, publishes=[OrderConfirmed, CapturePayment])
+@consumer.on(InventoryReserved, publishes=[OrderConfirmed, CapturePayment], enqueues=[services.close_window])
 def record_reservation(event: InventoryReserved) -> None:
     services.record_reservation(event.order_id)
 
@@ -35,7 +35,7 @@ def cancel_for_lack_of_stock(event: InventoryRejected) -> None:
     services.record_refusal(event.order_id, CancelReason.OUT_OF_STOCK)
 
 
-@consumer.on(PaymentAuthorized, publishes=[OrderConfirmed, CapturePayment])
+@consumer.on(PaymentAuthorized, publishes=[OrderConfirmed, CapturePayment], enqueues=[services.close_window])
 def record_authorization(event: PaymentAuthorized) -> None:
     services.record_authorization(event.order_id, event.amount)
 

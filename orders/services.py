@@ -14,7 +14,7 @@ from orders import clock, saga
 from orders.errors import TooLate
 from orders.models import CancelReason, Order, Status, Step
 from orders.saga import Input
-from outbox import PermanentError, caused_by, current_cause, origin, publish
+from outbox import PermanentError, caused_by, current_cause, current_job, job, origin, publish
 from outbox.transactions import watched_transaction
 
 STATE = (
@@ -65,11 +65,12 @@ def request_cancellation(order_id: UUID) -> Order:
     return order
 
 
-@origin("The cancellation window's end", publishes=[CapturePayment])
-def close_window(order: Order) -> None:
-    """Start to fulfil an order, which the caller has locked."""
-    with caused_by(order.cause):
-        _advance(order, Input.WINDOW_CLOSES)
+@job(using="orders", attempts=None, publishes=[CapturePayment])
+def close_window(order_id: UUID) -> None:
+    """Start to fulfil the order, unless its customer has cancelled meanwhile."""
+    with current_job().finish():
+        if (order := _lock(order_id)).step == Step.WINDOW:
+            _advance(order, Input.WINDOW_CLOSES)
 
 
 @origin("An order's deadline", publishes=[OrderCancelled, CancelShipment, RefundPayment])
@@ -100,7 +101,9 @@ def _join(order: Order) -> None:
     if order.stock_reserved and order.payment_authorized:
         order.status, order.confirmed_at, order.step, order.due = Status.CONFIRMED, timezone.now(), Step.WINDOW, None
         _announce(order, OrderConfirmed)
-        if not settings.FULFILMENT_DELAY:
+        if settings.FULFILMENT_DELAY:
+            close_window.enqueue(order.id, run_after=settings.FULFILMENT_DELAY, key=order.id)
+        else:
             _advance(order, Input.WINDOW_CLOSES)
     else:
         order.save(update_fields=STATE)
@@ -120,6 +123,8 @@ def _advance(order: Order, happened: Input, tracking_number: str = "") -> None:
 
 
 def _cancel(order: Order, reason: CancelReason) -> None:
+    if order.step == Step.WINDOW:
+        close_window.cancel(order.id)
     order.cancel_reason = reason
     _end(order, Status.CANCELLED, OrderCancelled, reason=reason.value)
 

@@ -2,7 +2,6 @@ from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 
-from orders import deadlines
 from orders.models import IdempotencyKey
 from outbox.retention import delete_in_batches
 
@@ -11,8 +10,3 @@ from outbox.retention import delete_in_batches
 def forget_keys() -> None:
     horizon = timezone.now() - settings.KEEP_IDEMPOTENCY_KEYS
     delete_in_batches(IdempotencyKey.objects.filter(created_at__lt=horizon).order_by("created_at"))
-
-
-@shared_task
-def close_windows() -> None:
-    deadlines.close_windows()

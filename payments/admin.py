@@ -4,12 +4,14 @@ from django.http import HttpRequest
 from django.utils.text import Truncator
 
 from intents.admin import ProgressFilter
-from outbox.admin.read_only import SearchesByUUID
+from outbox.admin.with_jobs import WithJobs
+from payments.jobs import settle
 from payments.models import Payment, Status
 
 
 @admin.register(Payment)
-class PaymentAdmin(SearchesByUUID, admin.ModelAdmin[Payment]):
+class PaymentAdmin(WithJobs, admin.ModelAdmin[Payment]):
+    task = settle
     list_display = ["order_id", "amount", "wanted", "status", "problem", "created_at"]
     list_filter = [ProgressFilter, "status"]
     ordering = ["-created_at"]
@@ -19,7 +21,7 @@ class PaymentAdmin(SearchesByUUID, admin.ModelAdmin[Payment]):
     fieldsets = [
         (None, {"fields": ["order_id", "customer_id", "amount", "currency", "payment_method", "created_at"]}),
         ("State", {"fields": ["wanted", "status", "failure_reason", "intent_id", "version"]}),
-        ("Work", {"fields": ["due_at", "lease", "failures", "last_error", "key_generation"]}),
+        ("Work", {"fields": ["job", "key_generation"]}),
     ]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Payment]:
@@ -29,7 +31,7 @@ class PaymentAdmin(SearchesByUUID, admin.ModelAdmin[Payment]):
 
     @admin.display
     def problem(self, payment: Payment) -> str:
-        return Truncator(payment.last_error or payment.failure_reason).chars(80)
+        return Truncator(self.error_of(payment) or payment.failure_reason).chars(80)
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Payment], search_term: str

@@ -9,8 +9,8 @@ from functools import cache
 import stripe
 from django.conf import settings
 
+from outbox import tracing
 from payments.models import Payment
-from payments.worker import worker
 
 CONNECT_TIMEOUT = 2
 
@@ -44,10 +44,13 @@ class Declined(Exception):
 class TryAgain(Exception):
     """The call may or may not have had its effect."""
 
-    def __init__(self, message: str, *, key_is_spent: bool = False, may_take_days: bool = False) -> None:
+    def __init__(
+        self, message: str, *, key_is_spent: bool = False, may_take_days: bool = False, retry_after: str | None = None
+    ) -> None:
         super().__init__(message)
         self.may_take_days = may_take_days
         self.key_is_spent = key_is_spent
+        self.retry_after = retry_after
 
 
 def create(payment: Payment) -> Intent:
@@ -130,7 +133,7 @@ def _calling(operation: str, *, can_decline: bool = True) -> Iterator[stripe.Str
     if not (settings.STRIPE_API_BASE and settings.STRIPE_API_KEY):
         raise TryAgain("Set STRIPE_API_BASE and STRIPE_API_KEY.")
     try:
-        with worker.calling(f"gateway {operation}"):
+        with tracing.call(f"gateway {operation}"):
             yield _client(settings.STRIPE_API_BASE, settings.STRIPE_API_KEY, settings.STRIPE_TIMEOUT)
     except stripe.AuthenticationError:
         raise TryAgain("The gateway refused STRIPE_API_KEY.") from None  # Stripe's own text quotes part of the key.
@@ -139,8 +142,9 @@ def _calling(operation: str, *, can_decline: bool = True) -> Iterator[stripe.Str
             raise Declined(error.code or "invalid_request") from error
         text = " ".join(str(error).split()).replace(settings.STRIPE_API_KEY, "[STRIPE_API_KEY]")
         # A key that replays an error will do nothing else for as long as the gateway remembers it.
-        replayed = (error.headers or {}).get("Idempotent-Replayed") == "true"
-        raise TryAgain(f"{type(error).__name__}: {text}", key_is_spent=replayed) from error
+        headers = error.headers or {}
+        replayed, wait = headers.get("Idempotent-Replayed") == "true", headers.get("Retry-After")
+        raise TryAgain(f"{type(error).__name__}: {text}", key_is_spent=replayed, retry_after=wait) from error
 
 
 def _is_about_the_payment(error: stripe.StripeError) -> bool:

@@ -13,6 +13,7 @@ from contracts.payments import (
 )
 from outbox import Consumer
 from payments import services
+from payments.jobs import settle
 
 consumer = Consumer("payments", using="payments")
 
@@ -20,7 +21,7 @@ consumer = Consumer("payments", using="payments")
 cache_consumer = Consumer("payments-cache", using="payments")
 
 
-@consumer.on(OrderCreated, publishes=[PaymentRequested, PaymentAuthorized, PaymentFailed])
+@consumer.on(OrderCreated, publishes=[PaymentRequested, PaymentAuthorized, PaymentFailed], enqueues=[settle])
 def authorize_payment(event: OrderCreated) -> None:
     services.authorize(
         order_id=event.order_id,
@@ -31,17 +32,17 @@ def authorize_payment(event: OrderCreated) -> None:
     )
 
 
-@consumer.on(CapturePayment, publishes=[PaymentCaptured, PaymentCaptureFailed])
+@consumer.on(CapturePayment, publishes=[PaymentCaptured, PaymentCaptureFailed], enqueues=[settle])
 def capture_payment(command: CapturePayment) -> None:
     services.capture(command.order_id)
 
 
-@consumer.on(RefundPayment, publishes=[PaymentVoided, PaymentRefunded])
+@consumer.on(RefundPayment, publishes=[PaymentVoided, PaymentRefunded], enqueues=[settle])
 def refund_payment(command: RefundPayment) -> None:
     services.refund(command.order_id)
 
 
-@consumer.on(OrderCancelled, publishes=[PaymentVoided, PaymentRefunded])
+@consumer.on(OrderCancelled, publishes=[PaymentVoided, PaymentRefunded], enqueues=[settle])
 def cancel_payment(event: OrderCancelled) -> None:
     services.cancel(order_id=event.order_id, customer_id=event.customer_id, amount=event.total, currency=event.currency)
 

@@ -2,7 +2,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from intents.models import DurableIntent
+from intents.handover import HandedOver
 
 
 class Status(models.TextChoices):
@@ -28,8 +28,8 @@ class Wanted(models.TextChoices):
     NOTHING = "nothing"
 
 
-class Payment(DurableIntent):
-    """An order's payment. Handlers set `wanted`, and one worker at a time moves `status` towards it."""
+class Payment(HandedOver):
+    """An order's payment. Handlers set `wanted`, and one job at a time moves `status` towards it."""
 
     order_id = models.UUIDField(primary_key=True)
     customer_id = models.BigIntegerField()
@@ -48,7 +48,7 @@ class Payment(DurableIntent):
 
     class Meta:
         indexes = [
-            *DurableIntent.Meta.indexes,
+            *HandedOver.Meta.indexes,
             models.Index(name="payment_by_intent", fields=["intent_id"]),
             models.Index(
                 name="payment_unpaid",

@@ -5,22 +5,11 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from caching import Entry, VersionedCache
-from contracts.payments import (
-    PaymentAuthorized,
-    PaymentCaptured,
-    PaymentCaptureFailed,
-    PaymentEvent,
-    PaymentFailed,
-    PaymentRefunded,
-    PaymentRequested,
-    PaymentVoided,
-)
-from outbox import PermanentError, current_cause, publish
+from caching import Entry
+from outbox import PermanentError, current_cause
+from payments.jobs import settle
 from payments.models import HOLDS_NOTHING, Payment, Status, Wanted
-from payments.worker import worker
-
-cache = VersionedCache("payment", using="payments")
+from payments.outcomes import announce, cache, conclude
 
 
 def authorize(*, order_id: UUID, customer_id: int, amount: Decimal, currency: str, payment_method: str) -> None:
@@ -36,9 +25,8 @@ def authorize(*, order_id: UUID, customer_id: int, amount: Decimal, currency: st
         wanted=Wanted.AUTHORIZED,
         cause=current_cause(),
     )
-    announce(payment, Status.PENDING if amount else Status.AUTHORIZED)
-    _schedule(payment)
-    payment.save(force_insert=True)
+    conclude(payment, Status.PENDING if amount else Status.AUTHORIZED)
+    _save(payment)
 
 
 def capture(order_id: UUID) -> None:
@@ -50,34 +38,27 @@ def capture(order_id: UUID) -> None:
         raise PermanentError(f"The payment of order {order_id} cannot be captured before it is authorized.")
     _want(payment, Wanted.CAPTURED)
     if payment.status in HOLDS_NOTHING:
-        _publish(payment, Status.CAPTURE_FAILED)
+        announce(payment, Status.CAPTURE_FAILED)
     elif payment.status == Status.CAPTURED or not payment.amount:
-        announce(payment, Status.CAPTURED)
-    _schedule(payment)
-    payment.save()
+        conclude(payment, Status.CAPTURED)
+    _save(payment)
 
 
 def refund(order_id: UUID) -> None:
     """Like `cancel`, but the sender waits for an answer, and gets one even if nothing is left to do."""
     payment = _lock(order_id)
     if payment.status in HOLDS_NOTHING:
-        _publish(payment, Status.REFUNDED if payment.status == Status.REFUNDED else Status.VOIDED)
+        announce(payment, Status.REFUNDED if payment.status == Status.REFUNDED else Status.VOIDED)
     _let_go(payment)
 
 
 def cancel(*, order_id: UUID, customer_id: int, amount: Decimal, currency: str) -> None:
-    """Record, for good, that nothing is to be held. A worker in mid-call sees it when it records its result."""
+    """Record, for good, that nothing is to be held. A job in mid-call sees it when it records its result."""
     payment = Payment.objects.select_for_update().filter(pk=order_id).first()
     if payment is None:
         # The order's creation was set aside as a dead letter. This row stops a replay of it from charging.
         payment = Payment(order_id=order_id, customer_id=customer_id, amount=amount, currency=currency)
     _let_go(payment)
-
-
-def announce(payment: Payment, status: Status) -> None:
-    """Change the status, with its event and its invalidation. The caller holds the row's lock, and saves it."""
-    payment.status = status
-    _publish(payment, status)
 
 
 def describe(order_id: UUID) -> dict[str, Any] | None:
@@ -96,7 +77,7 @@ def repair_cache(order_id: UUID) -> None:
 
 
 def unattended_for() -> timedelta:
-    return worker.unattended_for()
+    return Payment.unattended_for(settle)
 
 
 def _lock(order_id: UUID) -> Payment:
@@ -107,36 +88,20 @@ def _lock(order_id: UUID) -> Payment:
 
 
 def _want(payment: Payment, wanted: Wanted) -> None:
-    # The two change together, because a worker may publish only what the cause's handler declares.
+    # The two change together, because the job may publish only what the cause's handler declares.
     if payment.wanted != wanted:
         payment.wanted, payment.cause = wanted, current_cause()
 
 
 def _let_go(payment: Payment) -> None:
     _want(payment, Wanted.NOTHING)
-    if not (payment.settled or payment.intent_id or payment.lease):  # The gateway cannot hold anything.
-        announce(payment, Status.REFUNDED if payment.status == Status.CAPTURED else Status.VOIDED)
-    _schedule(payment)
-    payment.save()
+    # Without an intent the gateway cannot hold anything. A running job may be making one, and will cancel it.
+    if not (payment.settled or payment.intent_id) and (payment.due_at is None or settle.cancel(payment.order_id)):
+        conclude(payment, Status.REFUNDED if payment.status == Status.CAPTURED else Status.VOIDED)
+    _save(payment)
 
 
-def _publish(payment: Payment, outcome: Status) -> None:
-    order_id, amount, reason = payment.order_id, payment.amount, payment.failure_reason
-    event: PaymentEvent = {
-        Status.PENDING: PaymentRequested(order_id=order_id, amount=amount),
-        Status.AUTHORIZED: PaymentAuthorized(order_id=order_id, amount=amount),
-        Status.FAILED: PaymentFailed(order_id=order_id, reason=reason),
-        Status.CAPTURED: PaymentCaptured(order_id=order_id, amount=amount),
-        Status.CAPTURE_FAILED: PaymentCaptureFailed(order_id=order_id, reason=reason),
-        Status.VOIDED: PaymentVoided(order_id=order_id),
-        Status.REFUNDED: PaymentRefunded(order_id=order_id, amount=amount),
-    }[outcome]
-    payment.version = publish(event, using="payments").sequence
-    cache.invalidate_on_commit({str(order_id): payment.version})
-
-
-def _schedule(payment: Payment) -> None:
-    if payment.settled:
-        worker.finish(payment)
-    else:
-        worker.schedule(payment)
+def _save(payment: Payment) -> None:
+    payment.save(force_insert=payment._state.adding)
+    if not payment.settled:
+        settle.enqueue(payment.order_id, key=payment.order_id)

@@ -2,12 +2,14 @@ from django.contrib import admin
 from django.utils.text import Truncator
 
 from intents.admin import ProgressFilter
-from outbox.admin.read_only import SearchesByUUID
+from outbox.admin.with_jobs import WithJobs
+from shipping.jobs import book
 from shipping.models import Shipment
 
 
 @admin.register(Shipment)
-class ShipmentAdmin(SearchesByUUID):
+class ShipmentAdmin(WithJobs):
+    task = book
     list_display = ["order_id", "status", "tracking_number", "problem", "created_at"]
     list_filter = [ProgressFilter]
     ordering = ["-created_at"]
@@ -17,7 +19,7 @@ class ShipmentAdmin(SearchesByUUID):
     fieldsets = [
         (None, {"fields": ["order_id", "destination", "created_at"]}),
         ("State", {"fields": ["status", "carrier_asked", "tracking_number", "refusal_reason"]}),
-        ("Work", {"fields": ["due_at", "lease", "failures", "last_error"]}),
+        ("Work", {"fields": ["job"]}),
     ]
 
     @admin.display
@@ -28,4 +30,4 @@ class ShipmentAdmin(SearchesByUUID):
 
     @admin.display
     def problem(self, shipment: Shipment) -> str:
-        return Truncator(shipment.last_error or shipment.refusal_reason).chars(80)
+        return Truncator(self.error_of(shipment) or shipment.refusal_reason).chars(80)

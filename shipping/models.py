@@ -2,7 +2,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from intents.models import DurableIntent
+from intents.handover import HandedOver
 
 
 class Status(models.TextChoices):
@@ -12,7 +12,7 @@ class Status(models.TextChoices):
     CANCELLED = "cancelled"
 
 
-class Shipment(DurableIntent):
+class Shipment(HandedOver):
     """An order's parcel. It leaves `pending` once, and never changes again."""
 
     order_id = models.UUIDField(primary_key=True)
@@ -24,7 +24,7 @@ class Shipment(DurableIntent):
     tracking_number = models.TextField(blank=True)
     refusal_reason = models.TextField(blank=True)
 
-    class Meta(DurableIntent.Meta):
+    class Meta(HandedOver.Meta):
         constraints = [
             models.CheckConstraint(
                 name="shipment_due_while_pending",
@@ -37,3 +37,7 @@ class Shipment(DurableIntent):
 
     def __str__(self) -> str:
         return str(self.order_id)
+
+    @property
+    def settled(self) -> bool:
+        return self.status != Status.PENDING

@@ -1,4 +1,4 @@
-"""The map as an SVG that needs nothing else: each arrow leads from a cause to a message that it may publish."""
+"""The map as an SVG that needs nothing else: each arrow leads from a cause to a message or a job."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,8 +16,13 @@ OUTSIDE = "#8a8f98"
 MARGIN = 28
 ROW = 94
 LOOP = 24  # Room beside a message that can trigger itself.
-HALF_HEIGHT = {"origin": 14, "event": 22, "command": 22}
-LETTER = {"origin": 6.4, "event": 7.8, "command": 7.8}  # The viewer's font is unknown, so these are generous.
+HALF_HEIGHT = {"origin": 14, "job": 22, "event": 22, "command": 22}
+LETTER = {
+    "origin": 6.4,
+    "job": 7.8,
+    "event": 7.8,
+    "command": 7.8,
+}  # The viewer's font is unknown, so these are generous.
 KEY_WIDTH = 700
 
 
@@ -35,14 +40,14 @@ class Node:
     @property
     def half_width(self) -> int:
         text = max(LETTER[self.shape] * len(self.label), 6 * len(self.note))
-        return round(text / 2) + (22 if self.shape == "command" else 12)
+        return round(text / 2) + (22 if self.shape in ("command", "job") else 12)
 
     @property
     def outline(self) -> str:
         w, h = self.half_width, HALF_HEIGHT[self.shape]
         if self.shape == "command":
             return f"M{-w} 0l14 {-h}H{w - 14}L{w} 0l-14 {h}H{14 - w}z"
-        r = h if self.shape == "origin" else 6
+        r = h if self.shape in ("origin", "job") else 6
         arc = f"a{r} {r} 0 0 1"
         return f"M{r - w} {-h}H{w - r}{arc} {r} {r}V{h - r}{arc} {-r} {r}H{r - w}{arc} {-r} {-r}V{r - h}{arc} {r} {-r}z"
 
@@ -58,16 +63,12 @@ def _palette(steps: Sequence[Step]) -> dict[str, str]:
 def draw(steps: Sequence[Step]) -> SafeString:
     colours, found = _palette(steps), messages(steps)
     ids = {message.kind: message.id for message in found}
-    nodes = {
-        step.id: Node("origin", step.topic or step.name, OUTSIDE if step.topic else colours[step.service])
-        for step in steps
-        if not step.trigger
-    }
+    nodes = {step.id: _start(step, colours) for step in steps if not step.trigger}
     nodes |= {message.id: _node(message, colours) for message in found}
     edges: dict[Edge, list[Step]] = {}
     for step in steps:
-        for kind in step.publishes:
-            edges.setdefault((ids[step.trigger] if step.trigger else step.id, ids[kind]), []).append(step)
+        for target in (*(ids[kind] for kind in step.publishes), *(job.id for job in step.enqueues or ())):
+            edges.setdefault((ids[step.trigger] if step.trigger else step.id, target), []).append(step)
 
     widths = {name: 2 * (node.half_width + LOOP * ((name, name) in edges)) for name, node in nodes.items()}
     layout = arrange(widths, list(edges))
@@ -93,13 +94,20 @@ def draw(steps: Sequence[Step]) -> SafeString:
     return render_to_string("operations/flows.svg", context)
 
 
+def _start(step: Step, colours: dict[str, str]) -> Node:
+    if step.job:
+        return Node("job", step.name, colours[step.service], f"job of {step.service}", step.job)
+    return Node("origin", step.topic or step.name, OUTSIDE if step.topic else colours[step.service])
+
+
 def _node(message: Message, colours: dict[str, str]) -> Node:
     node = Node("event", message.name, colours.get(message.service, OUTSIDE), message.service, message.summary)
     if message.is_command:
         node.shape = "command"
         node.note += f" → {', '.join(step.service for step in message.reactions)}"
     else:
-        node.readers = {str(step.consumer): colours[step.service] for step in message.reactions if not step.publishes}
+        silent = [step for step in message.reactions if not (step.publishes or step.enqueues)]
+        node.readers = {str(step.consumer): colours[step.service] for step in silent}
     return node
 
 

@@ -13,7 +13,9 @@ from orders.models import STUCK, CancelReason, Order, Status
 from outbox import consumers
 from outbox.consumers import Consumer
 from outbox.debezium import health
-from outbox.models import Heartbeat, SkipCount
+from outbox.jobs import status as job_status
+from outbox.models import Heartbeat, Job, SkipCount
+from payments.jobs import settle
 from payments.models import Payment
 from payments.services import unattended_for
 
@@ -28,7 +30,7 @@ _RECENT_OUTCOMES = """
 def of_database(alias: str) -> list[Reading]:
     with transaction.atomic(using=alias), connections[alias].cursor() as sql:
         sql.execute("SET LOCAL statement_timeout = '3s'")  # Or scrapes would pile up behind a locked table.
-        readings = [*_outbox(alias), *_totals(alias), *_skips(alias), *_debezium(alias)]
+        readings = [*_outbox(alias), *_totals(alias), *_skips(alias), *_debezium(alias), *_jobs(alias)]
         for consumer in consumers_of(alias):
             readings += _consumer(consumer)
         if alias in _BUSINESS:
@@ -67,6 +69,16 @@ def _consumer(consumer: Consumer) -> Iterator[Reading]:
     yield Reading("consumer_progress_age_seconds", _age(inbox.seen_at), labels)
 
 
+def _jobs(alias: str) -> Iterator[Reading]:
+    for jobs in job_status.of_database(alias):
+        labels = {"database": alias, "name": jobs.name}
+        yield Reading("jobs_due", jobs.due, labels)
+        yield Reading("jobs_oldest_due_seconds", jobs.oldest_due.total_seconds(), labels)
+        yield Reading("jobs_running", jobs.running, labels)
+        yield Reading("jobs_retrying", jobs.retrying, labels)
+        yield Reading("jobs_dead", jobs.dead, labels)
+
+
 def _totals(alias: str) -> Iterator[Reading]:
     # A series for each host. A sum would fall when a retired host's row is deleted, and rate() would see a surge.
     for beat in Heartbeat.objects.using(alias):
@@ -100,8 +112,9 @@ def _orders() -> Iterator[Reading]:
 
 def _payments() -> Iterator[Reading]:
     yield Reading("payments_unattended_seconds", unattended_for().total_seconds(), {})
-    failing = Payment.objects.filter(due_at__isnull=False, failures__gte=2)
-    yield Reading("payments_failing", failing[: status.MAX_COUNT].count(), {})
+    jobs = Job.objects.using("payments").filter(name=settle.name).retrying()
+    failing = (rows.filter(failures__gte=2)[: status.MAX_COUNT].count() for rows in (jobs, Payment.left_behind()))
+    yield Reading("payments_failing", sum(failing), {})
 
 
 _BUSINESS = {"orders": _orders, "payments": _payments}

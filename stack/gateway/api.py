@@ -71,6 +71,8 @@ class Gateway:
         """Act, unless the key already has an answer. Whatever the answer is, the key keeps it."""
         if self.sandbox.strikes("unavailable", call):
             raise Refusal(503, "The gateway is unavailable.", type="api_error")
+        if self.sandbox.strikes("rate_limit", call):
+            raise Refusal(429, "Too many requests hit the API too quickly.", code="rate_limit")
         with self._exclusive(call.key, request) as earlier:
             if earlier:
                 return earlier

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 Operation = Literal[
     "create", "retrieve", "confirm", "cancel", "capture", "refund", "retrieve_refund", "list_intents", "list_refunds"
 ]
-Kind = Literal["delay", "delay_reply", "lose_reply", "error_before", "error_after", "unavailable"]
+Kind = Literal["delay", "delay_reply", "lose_reply", "error_before", "error_after", "unavailable", "rate_limit"]
 
 
 class Fault(Struct, forbid_unknown_fields=True):

@@ -26,8 +26,7 @@ from outbox.inbox.records import Record
 from outbox.messages import streams
 from outbox.models import Offset
 from outbox.relay.core import Relay
-from payments import settlement
-from payments.worker import worker
+from outbox.testing import run_jobs
 from tests.gateway.running import run_gateway
 from tests.support.kafka import produce
 from tests.support.waiting import eventually
@@ -61,7 +60,7 @@ class World:
         return sum(sum(iter(relay.run_once, 0)) for relay in self._relays)
 
     def settle(self):
-        while self.relay() + self._consume() + self._pay():
+        while self.relay() + self._consume() + run_jobs(using="payments"):
             pass
 
     def hold(self, order_id, cents=2000, confirm=True):
@@ -72,13 +71,6 @@ class World:
 
     def record(self, key, event_type):
         return next(r for r in self.records if r.key == key.encode() and ("ce_type", event_type.encode()) in r.headers)
-
-    def _pay(self):
-        calls = 0
-        while worker.due().exists():
-            worker.attempt_next(settlement.attempt)
-            calls += 1
-        return calls
 
     def _consume(self):
         ends, new = self._kafka.end_offsets(self._partitions), []

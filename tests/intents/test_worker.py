@@ -1,14 +1,19 @@
-"""What holds across services. One table's leases, sweeps and wake-ups are tested through payments."""
+"""The released `Worker`, on tables whose rows are given back to it."""
 
 import threading
+import time
 from datetime import timedelta
 
 import pytest
+from celery import current_app
+from django.db import transaction
 
+from intents import wakeup
 from intents import worker as intents
 from notifications.models import Mail
 from shipping.models import Shipment
-from tests.intents.steps import in_thread
+from stack.proxy import Proxy
+from tests.intents.steps import in_thread, make_due
 from tests.notifications.steps import announce
 from tests.shipping.steps import create
 from tests.support.waiting import eventually
@@ -16,10 +21,26 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.django_db(databases=["shipping", "notifications"], transaction=True)
 
 
-def worker_for(model, share):
+@pytest.fixture(autouse=True)
+def _redis_has_not_failed(monkeypatch):
+    monkeypatch.setattr(wakeup, "_paused_until", None)
+
+
+def drop_tasks():
+    """Empty this test run's queue, and return how many tasks it held."""
+    with current_app.connection_for_write() as connection:
+        return connection.default_channel.queue_purge("shipping")
+
+
+def worker_for(model, share=1):
     using = model._meta.app_label
     return intents.Worker(
-        model, using=using, task="", timeout=lambda: timedelta(minutes=5), about="order_id", share=share
+        model,
+        using=using,
+        task="shipping.tasks.book",
+        timeout=lambda: timedelta(minutes=5),
+        about="order_id",
+        share=share,
     )
 
 
@@ -36,6 +57,8 @@ def test_slow_calls_stay_within_their_services_share_and_within_the_cap_for_all(
     for _ in range(4):
         announce()
         create()
+    make_due(Mail)
+    make_due(Shipment)
     try:
         for worker in (worker_for(Mail, share), worker_for(Shipment, share)):
             for _ in range(4):
@@ -47,3 +70,59 @@ def test_slow_calls_stay_within_their_services_share_and_within_the_cap_for_all(
         release.set()
         for task in tasks:
             task.result()
+
+
+def test_an_attempt_whose_lease_has_ended_writes_nothing():
+    worker = worker_for(Shipment)
+    create()
+    make_due(Shipment)
+    stale = worker.claim()
+    assert (worker.claim(), worker.unattended_for()) == (None, timedelta(0))
+    make_due(Shipment)
+    fresh = worker.claim()
+
+    with pytest.raises(intents.LeaseLost), worker.fenced(stale) as row:
+        row.tracking_number = "stale"
+    with worker.fenced(fresh) as row:
+        row.tracking_number += "fresh"
+
+    assert Shipment.objects.get().tracking_number == "fresh"
+
+
+def test_a_lost_task_is_swept_once_however_often_the_sweeper_runs():
+    worker = worker_for(Shipment)
+    create()
+    make_due(Shipment)
+    drop_tasks()
+    for _ in range(3):
+        worker.sweep()
+    assert drop_tasks() == 1
+
+    Shipment.objects.update(swept_at=Shipment.objects.get().swept_at - timedelta(seconds=5))
+    worker.sweep()
+    assert drop_tasks() == 1
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_task_is_sent_only_after_a_commit(commits):
+    drop_tasks()
+    with transaction.atomic(using="shipping"):
+        worker_for(Shipment).schedule(Shipment())
+        assert drop_tasks() == 0
+        transaction.set_rollback(not commits, using="shipping")
+    assert drop_tasks() == commits
+
+
+@pytest.mark.parametrize("failure", ["cut", "silence"])
+@pytest.mark.alone
+def test_a_failed_redis_costs_a_batch_one_timeout_and_one_log_line(settings, caplog, failure):
+    with Proxy(settings.CELERY_BROKER_URL) as proxy:
+        settings.CELERY_BROKER_URL = proxy.url
+        wakeup.send("shipping.tasks.book")
+        getattr(proxy, failure)()
+        with transaction.atomic(using="shipping"):
+            for _ in range(50):
+                worker_for(Shipment).schedule(Shipment())
+            committing_at = time.monotonic()
+        assert time.monotonic() - committing_at < 2
+    assert [record.name for record in caplog.records if record.levelname != "INFO"] == ["intents.wakeup"]

@@ -2,12 +2,11 @@ from decimal import Decimal
 from uuid import uuid4
 
 from contracts.orders import OrderConfirmed
-from notifications import sending
+from notifications import smtp
 from notifications.handlers import consumer
-from notifications.models import Mail
-from notifications.services import worker
+from notifications.jobs import send_mails
 from outbox.testing import deliver
-from tests.intents.steps import make_due
+from tests.support import jobs
 
 ORDER = {"customer_id": 1, "customer_email": "customer@example.com", "total": Decimal("12.30"), "currency": "USD"}
 
@@ -19,12 +18,16 @@ def announce(kind=OrderConfirmed, order_id=None, **fields):
 
 
 def send_next():
-    make_due(Mail)
-    return worker.attempt_next(sending.attempt)
+    jobs.make_due(send_mails)
+    return jobs.run_next(send_mails, smtp.TryAgain)
+
+
+def first_job():
+    return jobs.rows(send_mails).first()
 
 
 def send_all():
     for _ in range(20):
         if not send_next():
             return
-    raise AssertionError(f"unsent: {list(Mail.objects.values('status', 'last_error'))}")
+    raise AssertionError(f"unsent: {list(jobs.rows(send_mails).values('state', 'error'))}")

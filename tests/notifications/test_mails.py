@@ -4,12 +4,15 @@ import signal
 import pytest
 
 from contracts.orders import OrderCancelled, OrderConfirmed, OrderShipped
-from notifications import services, wording
-from notifications.models import Mail, Status
+from notifications import wording
+from notifications.jobs import send_mails
+from notifications.models import Mail
 from orders.models import CancelReason
+from outbox.jobs import attempts
+from outbox.jobs.current import Attempt
 from stack.proxy import Proxy
-from tests.intents.steps import in_thread, until_blocked_or_done
-from tests.notifications.steps import announce, send_all, send_next
+from tests.notifications.steps import announce, first_job, send_all, send_next
+from tests.support import jobs
 from tests.support.mail import mails_about
 from tests.support.processes import spawn
 
@@ -18,10 +21,11 @@ pytestmark = pytest.mark.django_db(databases=["default", "notifications"], trans
 DIE_AFTER_SENDING = """
 import os, signal, django
 django.setup()
-from notifications import smtp, tasks
+from notifications import smtp
+from outbox.testing import run_jobs
 send = smtp.send
 smtp.send = lambda mail: (send(mail), os.kill(os.getpid(), signal.SIGKILL))
-tasks.send()
+run_jobs(using="notifications")
 """
 
 
@@ -82,7 +86,7 @@ def test_an_outage_delays_mails_and_keeps_their_order(settings, failure):
         announce(OrderCancelled, order_id, reason="customer_request")
         for _ in range(3):
             send_next()
-        assert [mail.failures for mail in Mail.objects.order_by("pk")] == [3, 0]
+        assert [job.failures for job in jobs.rows(send_mails)] == [3]
 
         proxy.heal()
         settings.EMAIL_TIMEOUT = 10
@@ -92,13 +96,12 @@ def test_an_outage_delays_mails_and_keeps_their_order(settings, failure):
 
 def test_a_mail_recorded_while_the_one_before_it_finishes_is_not_left_waiting():
     order_id = announce()
-    with services.worker.fenced(services.worker.claim()) as first:
-        services.conclude(first, Status.SENT)
-        second = in_thread(lambda: announce(OrderShipped, order_id, tracking_number="SBX1"))
-        until_blocked_or_done(second, "notifications")
-    second.result()
+    running = jobs.claim(send_mails)
+    outcome = attempts.make(Attempt(send_mails, running))
+    announce(OrderShipped, order_id, tracking_number="SBX1")
+    attempts.record("notifications", [outcome])
     send_all()
-    assert news(order_id) == ["has shipped"]
+    assert news(order_id) == ["is confirmed", "has shipped"]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +121,7 @@ def test_only_a_permanent_refusal_of_the_mail_itself_ends_its_retries(replies, c
     send_next()
     mail = Mail.objects.get()
     assert (mail.status, mail.due_at is None) == (status, status == "refused")
-    assert reply[4:] in mail.refusal + mail.last_error
+    assert reply[4:] in mail.refusal + first_job().error
 
 
 def test_a_server_that_takes_the_mail_and_garbles_its_goodbye_is_not_sent_it_again(replies):
@@ -132,7 +135,7 @@ def test_without_a_server_mail_waits_and_names_the_setting(settings):
     settings.EMAIL_HOST = None
     announce()
     send_next()
-    assert Mail.objects.values_list("status", "last_error").get() == ("pending", "Set EMAIL_URL.")
+    assert (Mail.objects.get().status, first_job().error) == ("pending", "TryAgain: Set EMAIL_URL.")
 
 
 @pytest.mark.slow

@@ -3,15 +3,14 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from django.db.models import F
 
 from contracts.orders import Address, OrderShipped
 from contracts.shipping import CreateShipment
-from orders import deadlines, saga, tasks
+from orders import deadlines, saga
 from orders.models import Order
 from outbox.conf import options
 from outbox.models import OutboxEvent
-from outbox.testing import published
+from outbox.testing import advance_time, published, run_jobs
 from tests.orders.shop import ADDRESS, DATABASES, answer, commands, history, outcome, place, refusal
 from tests.support.processes import at_once
 
@@ -114,18 +113,16 @@ def test_a_refund_is_asked_for_beyond_the_loop_guards_limit_in_the_chain_of_the_
     assert len(set(refunds.values_list("causation_id", "correlation_id", "hops"))) == 1
 
 
-def test_the_window_holds_fulfilment_back_and_closes_while_the_clock_stands_still(customer, settings, monkeypatch):
+def test_the_window_holds_fulfilment_back_and_closes_while_the_clock_stands_still(customer, settings):
     settings.FULFILMENT_DELAY = timedelta(minutes=30)
-    monkeypatch.setattr(deadlines, "BATCH_SIZE", 2)
     regretted, *kept = (confirmed(customer) for _ in range(4))
-    Order.objects.update(confirmed_at=F("confirmed_at") - timedelta(minutes=29))
-    tasks.close_windows()
-    assert commands() == []
+    advance_time(timedelta(minutes=29), using="orders")
+    assert (run_jobs(using="orders"), commands()) == (0, [])
     assert cancel(customer, regretted).status_code == 202
 
-    Order.objects.update(confirmed_at=F("confirmed_at") - timedelta(minutes=1))
-    tasks.close_windows()
+    advance_time(timedelta(minutes=1), using="orders")
 
+    assert run_jobs(using="orders") == 3
     assert [commands(it) for it in (regretted, *kept)] == [[]] + [["CapturePayment"]] * 3
     trails = OutboxEvent.objects.using("orders").filter(event_type="CapturePayment").values_list("trail", flat=True)
     assert set(trails) == {"PaymentAuthorized CapturePayment"}

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run
 
-from orders import checkout, deadlines, services
+from orders import checkout, services
 from orders.errors import TooLate
 from orders.models import FINAL, CancelReason
 from outbox.models import OutboxEvent
+from outbox.testing import run_jobs
 from tests.orders.shop import DATABASES, answer
 
 pytestmark = pytest.mark.django_db(databases=DATABASES)
@@ -101,7 +102,7 @@ class Fulfilment(RuleBasedStateMachine):
     @precondition(lambda self: self.order.step == "window")
     @rule()
     def the_window_closes(self):
-        deadlines.close_windows()
+        run_jobs(using="orders")
 
     @rule()
     def the_deadline_passes(self):
@@ -149,7 +150,7 @@ class Fulfilment(RuleBasedStateMachine):
 
     def let_answers_flow(self):
         before = len(self.delivered), len(self.sent(*TOPICS))
-        deadlines.close_windows()
+        run_jobs(using="orders")
         for topic in TOPICS:
             self.the_others_read(topic)
         self.the_carrier_answers()

@@ -1,6 +1,5 @@
 import pytest
 
-from intents import wakeup
 from tests.gateway.running import run_gateway
 
 
@@ -11,9 +10,8 @@ def running_gateway(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def gateway(running_gateway, settings, monkeypatch):
+def gateway(running_gateway, settings):
     """Point payments at this package's own stand-in, whatever the environment says."""
     settings.STRIPE_API_BASE, settings.STRIPE_API_KEY = running_gateway.url, running_gateway.key
-    monkeypatch.setattr(wakeup, "_paused_until", None)
     yield running_gateway
     running_gateway.heal()

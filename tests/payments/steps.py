@@ -8,15 +8,15 @@ from uuid import uuid4
 
 import pytest
 from django.db import connections
-from django.db.models.functions import Now
 
 from contracts.orders import OrderCancelled, OrderCreated
 from contracts.payments import CapturePayment, PaymentEvent, RefundPayment
+from outbox import RetryAfter
 from outbox.testing import deliver, published
 from payments.handlers import consumer
+from payments.jobs import settle
 from payments.models import Payment
-from payments.settlement import attempt
-from payments.worker import worker
+from tests.support import jobs
 
 committing = pytest.mark.django_db(databases=["payments"], transaction=True)
 
@@ -82,12 +82,15 @@ def keys(gateway, order_id, operation):
 
 
 def make_due(ago=timedelta(0)):
-    """Let every backoff and lease run out. Returns how many payments are unsettled."""
-    return Payment.objects.exclude(due_at=None).update(due_at=Now() - ago)
+    return jobs.make_due(settle, ago)
+
+
+def job_of(order_id):
+    return jobs.rows(settle).filter(key=order_id).exclude(due_at=None).first()
 
 
 def settle_next():
-    return worker.attempt_next(attempt)
+    return jobs.run_next(settle, RetryAfter)
 
 
 def settle_all():
@@ -95,7 +98,7 @@ def settle_all():
         if not make_due():
             return
         settle_next()
-    raise AssertionError(f"unsettled: {list(Payment.objects.values('status', 'last_error'))}")
+    raise AssertionError(f"unsettled: {list(jobs.rows(settle).values('state', 'error'))}")
 
 
 @contextmanager

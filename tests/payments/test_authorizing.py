@@ -7,7 +7,18 @@ from contracts.payments import PaymentAuthorized, PaymentFailed
 from intents.worker import backoff
 from outbox.testing import published
 from payments.checks import currency_has_hundredths
-from tests.payments.steps import cancel, committing, events, keys, make_due, payment, place, settle_all, settle_next
+from tests.payments.steps import (
+    cancel,
+    committing,
+    events,
+    job_of,
+    keys,
+    make_due,
+    payment,
+    place,
+    settle_all,
+    settle_next,
+)
 
 pytestmark = committing
 
@@ -127,15 +138,15 @@ def test_trouble_that_is_not_the_customers_is_retried_until_it_ends(gateway, set
         make_due()
         settle_next()
     assert not settle_next()
-    assert (payment(order_id).status, payment(order_id).failures) == ("pending", 6)
-    assert error in payment(order_id).last_error
-    assert caplog.text.count(error) == 1
+    assert (payment(order_id).status, job_of(order_id).failures) == ("pending", 6)
+    assert error in job_of(order_id).error
+    assert caplog.text.count(error) == 3  # After 1, 2 and 4 failures.
 
     gateway.heal()
     settings.STRIPE_API_BASE, settings.STRIPE_API_KEY = gateway.url, gateway.key
     settle_all()
     assert events(order_id) == AUTHORIZED
-    assert payment(order_id).last_error == ""
+    assert job_of(order_id) is None
 
 
 def test_backoff_grows_to_a_cap():

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from payments.models import Payment
+from outbox.models import Job
 from tests.observability.scraping import parse
 from tests.payments.steps import (
     CENTS,
@@ -11,6 +11,7 @@ from tests.payments.steps import (
     captured,
     committing,
     events_since_authorization,
+    job_of,
     keys,
     make_due,
     money,
@@ -79,7 +80,7 @@ def test_a_pending_refund_is_waited_for_and_a_failed_one_is_replaced(gateway):
     refund(order_id := captured("pm_sandbox_pending_refund"))
     attempt(3)
     [first] = gateway.refunds(payment(order_id).intent_id)
-    assert payment(order_id).last_error == f"The refund {first.id} is pending: processing."
+    assert job_of(order_id).error == f"RetryAfter: The refund {first.id} is pending: processing."
 
     gateway.end_refund(first, "failed")
     attempt(3)
@@ -95,9 +96,9 @@ def test_a_pending_refund_is_waited_for_and_a_failed_one_is_replaced(gateway):
 
 def test_a_refund_that_stays_with_the_bank_is_asked_after_about_once_an_hour():
     refund(order_id := captured("pm_sandbox_pending_refund"))
-    Payment.objects.update(failures=50)
+    Job.objects.using("payments").update(failures=50)
     attempt(1)
-    assert timedelta(minutes=29) < payment(order_id).due_at - timezone.now() <= timedelta(hours=1)
+    assert timedelta(minutes=29) < job_of(order_id).due_at - timezone.now() <= timedelta(hours=1)
 
 
 @pytest.mark.django_db(databases="__all__", transaction=True)

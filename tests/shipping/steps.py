@@ -4,9 +4,10 @@ from uuid import uuid4
 from contracts.orders import Address
 from contracts.shipping import CancelShipment, CreateShipment
 from outbox.testing import deliver, published
-from shipping import booking
+from shipping import carrier
 from shipping.handlers import consumer
-from shipping.services import worker
+from shipping.jobs import book
+from tests.support import jobs
 
 ADDRESS = Address(name="<b>Zoë</b>", line1="1 Quay Street", city="Galway", postal_code="H91", country="IE")
 
@@ -22,7 +23,7 @@ def cancel(order_id):
 
 
 def book_next():
-    return worker.attempt_next(booking.attempt)
+    return jobs.run_next(book, carrier.TryAgain)
 
 
 def answers(order_id):

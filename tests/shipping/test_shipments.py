@@ -3,18 +3,19 @@ from datetime import timedelta
 from uuid import uuid4
 
 import pytest
+from django.contrib.auth.models import Permission
 from django.db import connections
-from django.db.models.functions import Now
+from django.db.models.signals import pre_save
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from contracts.shipping import ShipmentCancelled, ShipmentCreated, ShipmentRefused
-from intents.worker import LeaseLost
-from shipping import booking, carrier
+from shipping import carrier
+from shipping.jobs import book
 from shipping.models import Shipment
-from shipping.services import unattended_for, worker
-from tests.intents.steps import in_thread, make_due, until_blocked_or_done
+from tests.intents.steps import in_thread, until_blocked_or_done
 from tests.shipping.steps import ADDRESS, answers, book_next, cancel, create, names
+from tests.support import jobs
 from tests.support.processes import spawn
 
 pytestmark = pytest.mark.django_db(databases=["default", "shipping"], transaction=True)
@@ -22,10 +23,11 @@ pytestmark = pytest.mark.django_db(databases=["default", "shipping"], transactio
 DIE_AFTER_BOOKING = """
 import os, signal, django
 django.setup()
-from shipping import carrier, tasks
+from outbox.testing import run_jobs
+from shipping import carrier
 book = carrier.book
 carrier.book = lambda **call: (book(**call), os.kill(os.getpid(), signal.SIGKILL))
-tasks.book()
+run_jobs(using="shipping")
 """
 
 
@@ -36,7 +38,7 @@ class Watched:
         self.book, self.references, self.before_reply = book, [], lambda: None
 
     def __call__(self, *, reference, address):
-        assert connections["shipping"].connection is None, "a call must hold no connection, let alone a transaction"
+        assert not connections["shipping"].in_atomic_block
         self.references.append(reference)
         try:
             return self.book(reference=reference, address=address)
@@ -94,20 +96,26 @@ def test_a_cancellation_that_comes_first_stops_the_shipment_for_good():
 
 def test_a_cancellation_between_the_claim_and_the_call_stops_the_call(watched):
     order_id = create()
-    claimed = worker.claim()
+    claimed = jobs.claim(book)
     cancel(order_id)
-    with pytest.raises(LeaseLost):
-        booking.attempt(claimed)
+    jobs.attempt(book, claimed)
     assert (names(order_id), watched.references) == (["ShipmentCancelled"], [])
 
 
-def test_a_cancellation_that_races_the_start_of_a_call_is_not_confirmed():
-    order_id = create()
-    with worker.fenced(worker.claim()) as shipment:
-        shipment.carrier_asked = True
-        cancelling = in_thread(cancel, order_id)
-        until_blocked_or_done(cancelling, "shipping")
-    cancelling.result()
+def test_a_cancellation_that_races_the_start_of_a_call_is_not_confirmed(watched):
+    order_id, cancelling = create(), []
+
+    def race(**_):
+        cancelling.append(in_thread(cancel, order_id))
+        until_blocked_or_done(cancelling[0], "shipping")
+
+    watched.before_reply = lose_reply
+    pre_save.connect(race, sender=Shipment)
+    try:
+        book_next()
+    finally:
+        pre_save.disconnect(race, sender=Shipment)
+    cancelling[0].result()
     assert answers(order_id) == []
 
 
@@ -127,7 +135,7 @@ def test_a_cancellation_after_a_worker_was_killed_mid_call_gets_the_carriers_ans
     cancel(order_id)
     assert answers(order_id) == []
 
-    make_due(Shipment)
+    jobs.make_due(book)
     book_next()
     assert names(order_id) == ["ShipmentCreated"]
 
@@ -137,7 +145,7 @@ def test_a_cancellation_after_a_worker_was_killed_mid_call_gets_the_carriers_ans
 def test_in_any_order_there_is_one_outcome_and_it_is_a_cancellation_only_if_nothing_was_booked(watched, steps):
     order_id = uuid4()
     for step in [*steps, "cancel", "book"]:
-        make_due(Shipment)
+        jobs.make_due(book)
         watched.before_reply = lose_reply if step == "lose a reply" else lambda: None
         match step:
             case "create":
@@ -145,32 +153,35 @@ def test_in_any_order_there_is_one_outcome_and_it_is_a_cancellation_only_if_noth
             case "cancel":
                 cancel(order_id)
             case "claim and die":
-                worker.claim()
+                jobs.claim(book)
             case _:
                 book_next()
     (outcome,) = set(answers(order_id))
     assert type(outcome) is (ShipmentCreated if str(order_id) in watched.references else ShipmentCancelled)
 
 
-def test_an_error_that_nobody_foresaw_is_raised_shown_in_admin_and_retried(watched, admin_client):
+def test_an_error_that_nobody_foresaw_is_raised_shown_in_admin_and_retried(watched, client, staff):
     order_id = create()
     watched.before_reply = lambda: {}["a secret"]
     with pytest.raises(KeyError):
         book_next()
-    retrying = admin_client.get("/admin/shipping/shipment/", {"progress": "retrying"}).text
+    staff.user.user_permissions.add(Permission.objects.get(codename="view_shipment"))
+    client.force_login(staff.user)
+    retrying = client.get("/admin/shipping/shipment/", {"progress": "retrying"}).text
     assert (str(order_id) in retrying, "KeyError" in retrying, "a secret" in retrying) == (True, True, False)
 
     watched.before_reply = lambda: None
+    jobs.make_due(book)
     book_next()
     assert names(order_id) == ["ShipmentCreated"]
 
 
 def test_only_a_shipment_that_no_worker_has_taken_is_unattended():
     create()
-    Shipment.objects.update(due_at=Now() - timedelta(minutes=5))
-    assert timedelta(minutes=5) <= unattended_for() < timedelta(minutes=6)
-    worker.claim()
-    assert unattended_for() == timedelta(0)
+    jobs.make_due(book, ago=timedelta(minutes=5))
+    assert timedelta(minutes=5) <= Shipment.unattended_for(book) < timedelta(minutes=6)
+    jobs.claim(book)
+    assert Shipment.unattended_for(book) == timedelta(0)
 
 
 def test_admin_finds_and_shows_a_shipment_and_changes_nothing(admin_client):

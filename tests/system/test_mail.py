@@ -20,6 +20,6 @@ def test_the_sample_order_leaves_its_mails_in_mailpit_and_an_outage_loses_none(s
     with shop.stopped("mail"):
         order_id = shop.order(shop.new_product())
         assert shop.outcomes([order_id]) == ["shipped"]
-        failing = "SELECT 1 FROM notifications_mail WHERE order_id = %s AND failures > 1"
+        failing = "SELECT 1 FROM outbox_job WHERE key = %s AND failures > 1"
         eventually(lambda: shop.sql("notifications", failing, order_id))
     assert both_mails(stack, order_id) == both_mails(stack, sample) == ["confirmed@orderbox", "shipped@orderbox"]

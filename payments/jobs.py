@@ -1,34 +1,41 @@
 """Moves the gateway towards a payment's wanted state: one call, one fenced write, and again until they agree."""
 
-from intents.worker import LONGEST_BACKOFF
-from outbox import caused_by
-from payments import gateway, services
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from uuid import UUID
+
+from django.conf import settings
+
+from outbox import RetryAfter, caused_by, current_job, job
+from payments import gateway, outcomes
 from payments.gateway import Declined, Intent, TryAgain
 from payments.models import Payment, Status, Wanted
-from payments.worker import worker
 
-LONGEST_REFUND_WAIT = 3600  # Seconds. A closed card must not collect a failed refund at every sweep.
+LONGEST_REFUND_WAIT = 3600  # Seconds. A closed card must not collect a failed refund every few seconds.
 CANCELLABLE = ("requires_payment_method", "requires_confirmation", "requires_action", "requires_capture")
 
 
-def attempt(payment: Payment) -> None:
-    intent = None
-    while payment.lease:
+# An attempt makes at most four calls, each to another endpoint, so its rate keeps both of Stripe's limits.
+@job(using="payments", attempts=None, timeout=settings.STRIPE_TIMEOUT, max_delay=6, rate=settings.STRIPE_RATE)
+def settle(order_id: UUID) -> None:
+    payment, intent = Payment.objects.get(pk=order_id), None
+    while not payment.settled:
         try:
             intent = _call(payment, intent)
         except Declined as decline:
-            payment = _fail(payment, reason=str(decline))
+            payment = _fail(order_id, reason=str(decline))
         except TryAgain as error:
-            payment = _postpone(payment, error)
+            raise _postponement(order_id, error) from error
         else:
-            payment = _observe(payment, intent)
+            payment = _observe(order_id, intent)
 
 
 def _call(payment: Payment, intent: Intent | None) -> Intent | None:
     """Make the next call. `intent` is what the gateway last said during this attempt."""
     if not payment.intent_id:
         return None if payment.wanted == Wanted.NOTHING else gateway.create(payment)
-    if intent is None and payment.wanted == Wanted.CAPTURED and not payment.failures:
+    if intent is None and payment.wanted == Wanted.CAPTURED and current_job().attempt == 1:
         # A hold cannot be captured twice, so this needs no look first. A refusal brings the next attempt to that look.
         return gateway.capture(payment)
     if intent is None:
@@ -60,9 +67,11 @@ def _pay_back(payment: Payment, intent: Intent) -> Intent:
     raise TryAgain(f"The refund {refund.id} is {refund.status}: {refund.reason}.", may_take_days=True)
 
 
-def _observe(claimed: Payment, intent: Intent | None) -> Payment:
+def _observe(order_id: UUID, intent: Intent | None) -> Payment:
     """Record what the gateway holds, judged against what is wanted now: a cancellation may have come mid-call."""
-    with worker.fenced(claimed) as payment:
+    with _locked(order_id) as payment:
+        if payment.settled:
+            return payment
         if intent is None:  # No intent was ever stored, so none was ever confirmed.
             return _conclude(payment, Status.VOIDED)
         payment.intent_id = intent.id
@@ -79,13 +88,13 @@ def _observe(claimed: Payment, intent: Intent | None) -> Payment:
                 _conclude(payment, Status.CAPTURED)
             case Wanted.CAPTURED, "requires_payment_method" | "canceled":
                 _conclude(payment, Status.CAPTURE_FAILED, reason=intent.reason)
-            case _:
-                worker.renew(payment)
         return payment
 
 
-def _fail(claimed: Payment, *, reason: str) -> Payment:
-    with worker.fenced(claimed) as payment:
+def _fail(order_id: UUID, *, reason: str) -> Payment:
+    with _locked(order_id) as payment:
+        if payment.settled:
+            return payment
         if payment.wanted == Wanted.NOTHING:  # Cancelled mid-call, and a declined card holds nothing.
             return _conclude(payment, Status.VOIDED)
         return _conclude(payment, Status.FAILED, reason=reason)
@@ -94,16 +103,25 @@ def _fail(claimed: Payment, *, reason: str) -> Payment:
 def _conclude(payment: Payment, status: Status, *, reason: str = "") -> Payment:
     payment.failure_reason = reason
     with caused_by(payment.cause):
-        services.announce(payment, status)
-    worker.finish(payment)
+        outcomes.conclude(payment, status)
     return payment
 
 
-def _postpone(claimed: Payment, error: TryAgain) -> Payment:
-    with worker.fenced(claimed) as payment:
-        if error.key_is_spent:
+def _postponement(order_id: UUID, error: TryAgain) -> RetryAfter:
+    if error.key_is_spent:
+        with _locked(order_id) as payment:
             # The next attempt retrieves first, so it uses the new key only if the old one had no effect.
             # A failed creation leaves nothing to retrieve, but at worst an intent that nobody will confirm.
             payment.key_generation += 1
-        worker.postpone(payment, error, longest=LONGEST_REFUND_WAIT if error.may_take_days else LONGEST_BACKOFF)
-        return payment
+    if error.may_take_days:
+        longest = min(2 ** min(current_job().attempt, 16), LONGEST_REFUND_WAIT)
+        return RetryAfter(longest * random.uniform(0.5, 1), str(error))
+    return RetryAfter(error.retry_after, str(error))
+
+
+@contextmanager
+def _locked(order_id: UUID) -> Iterator[Payment]:
+    """The payment as it is now, saved afterwards, provided that this attempt still has its lease."""
+    with current_job().checkpoint():
+        yield (payment := Payment.objects.select_for_update().get(pk=order_id))
+        payment.save()
