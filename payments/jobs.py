@@ -26,7 +26,7 @@ def settle(order_id: UUID) -> None:
         except Declined as decline:
             payment = _fail(order_id, reason=str(decline))
         except TryAgain as error:
-            raise _postponement(order_id, error) from error
+            raise _postponement(order_id, error) from None  # The SDK's own error can quote the API key.
         else:
             payment = _observe(order_id, intent)
 

@@ -4,6 +4,7 @@ import io
 import json
 import uuid
 from contextlib import ExitStack, closing, contextmanager
+from datetime import timedelta
 from decimal import Decimal
 from unittest.mock import patch
 
@@ -26,7 +27,7 @@ from outbox.inbox.records import Record
 from outbox.messages import streams
 from outbox.models import Offset
 from outbox.relay.core import Relay
-from outbox.testing import run_jobs
+from outbox.testing import advance_time, run_jobs
 from tests.gateway.running import run_gateway
 from tests.support.kafka import produce
 from tests.support.waiting import eventually
@@ -60,7 +61,7 @@ class World:
         return sum(sum(iter(relay.run_once, 0)) for relay in self._relays)
 
     def settle(self):
-        while self.relay() + self._consume() + run_jobs(using="payments"):
+        while self.relay() + self._consume() + self._pay():
             pass
 
     def hold(self, order_id, cents=2000, confirm=True):
@@ -71,6 +72,10 @@ class World:
 
     def record(self, key, event_type):
         return next(r for r in self.records if r.key == key.encode() and ("ce_type", event_type.encode()) in r.headers)
+
+    def _pay(self):
+        advance_time(timedelta(minutes=1), using="payments")
+        return run_jobs(using="payments", raise_errors=False)
 
     def _consume(self):
         ends, new = self._kafka.end_offsets(self._partitions), []
