@@ -34,7 +34,7 @@ class Duplicates:
         self._consumer = consumer
         self._using = using
         self._seen: dict[str, Seen] = {}
-        ids = [name for message in messages for name in (message.id, _qualified(message))]
+        ids = [it.id for it in messages] + [_qualified(it) for it in messages if it.identity == Identity.ID]
         with connections[using].cursor() as sql:
             sql.execute(_SEEN, {"ids": ids, "consumer": consumer})
             for event_id, source, outcome, topic, headers in sql.fetchall():
