@@ -1,16 +1,7 @@
 """Tells the other services, and the cache, what a payment has come to."""
 
 from caching import VersionedCache
-from contracts.payments import (
-    PaymentAuthorized,
-    PaymentCaptured,
-    PaymentCaptureFailed,
-    PaymentEvent,
-    PaymentFailed,
-    PaymentRefunded,
-    PaymentRequested,
-    PaymentVoided,
-)
+from contracts import payments as events
 from outbox import publish
 from payments.models import Payment, Status
 
@@ -25,14 +16,14 @@ def conclude(payment: Payment, status: Status) -> None:
 
 def announce(payment: Payment, outcome: Status) -> None:
     order_id, amount, reason = payment.order_id, payment.amount, payment.failure_reason
-    event: PaymentEvent = {
-        Status.PENDING: PaymentRequested(order_id=order_id, amount=amount),
-        Status.AUTHORIZED: PaymentAuthorized(order_id=order_id, amount=amount),
-        Status.FAILED: PaymentFailed(order_id=order_id, reason=reason),
-        Status.CAPTURED: PaymentCaptured(order_id=order_id, amount=amount),
-        Status.CAPTURE_FAILED: PaymentCaptureFailed(order_id=order_id, reason=reason),
-        Status.VOIDED: PaymentVoided(order_id=order_id),
-        Status.REFUNDED: PaymentRefunded(order_id=order_id, amount=amount),
+    event: events.PaymentEvent = {
+        Status.PENDING: events.PaymentRequested(order_id=order_id, amount=amount),
+        Status.AUTHORIZED: events.PaymentAuthorized(order_id=order_id, amount=amount),
+        Status.FAILED: events.PaymentFailed(order_id=order_id, reason=reason),
+        Status.CAPTURED: events.PaymentCaptured(order_id=order_id, amount=amount),
+        Status.CAPTURE_FAILED: events.PaymentCaptureFailed(order_id=order_id, reason=reason),
+        Status.VOIDED: events.PaymentVoided(order_id=order_id),
+        Status.REFUNDED: events.PaymentRefunded(order_id=order_id, amount=amount),
     }[outcome]
     payment.version = publish(event, using="payments").sequence
     cache.invalidate_on_commit({str(order_id): payment.version})
