@@ -14,14 +14,13 @@ from outbox.conf import options
 from outbox.errors import PermanentError, RetryAfter, Unavailable
 from outbox.jobs import current, queries
 from outbox.jobs.declaring import Task
-from outbox.jobs.leases import LeaseLost
 from outbox.jobs.queries import SUSPECT_AFTER, Claim, Setback
 from outbox.probes import ping
 
 logger = logging.getLogger(__name__)
 
 MOST_LOSSES = 5
-_TOO_SLOW = "LeaseLost: An attempt took longer than its timeout."
+_TOO_SLOW = "LeaseLost: An attempt came back after another had taken over."
 
 
 class AttemptsLost(Exception):
@@ -34,7 +33,6 @@ class Outcome(NamedTuple):
     error: BaseException | None = None
     setback: Setback | None = None
     is_recorded: bool = False  # By the job's own transaction.
-    is_late: bool = False  # Another attempt has the lease.
 
     @property
     def is_excused(self) -> bool:
@@ -55,8 +53,6 @@ def make(attempt: current.Attempt) -> Outcome:
         try:
             with tracing.span(f"run {task.step.name}", SpanKind.CONSUMER):
                 _call(task, claim)
-        except LeaseLost:
-            return Outcome(task, claim, is_late=True)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -71,12 +67,13 @@ def make(attempt: current.Attempt) -> Outcome:
 
 def record(using: str, outcomes: list[Outcome]) -> None:
     """Safe to repeat, since each write needs the attempt's lease and ends it."""
-    if returned := [it.claim for it in outcomes if not (it.is_recorded or it.is_late or it.setback)]:
-        queries.finish(using, returned)
-    for outcome in outcomes:
+    unrecorded = [it for it in outcomes if not it.is_recorded]
+    returned = [it.claim for it in unrecorded if not it.setback]
+    finished = queries.finish(using, returned) if returned else set()
+    for outcome in unrecorded:
         if outcome.setback and queries.set_back(using, outcome.claim, outcome.setback):
             _report(outcome, outcome.setback)
-        elif (outcome.setback or outcome.is_late) and outcome.task.attempts is None:
+        elif outcome.task.attempts is None and (outcome.claim.position, outcome.claim.lease) not in finished:
             # It has come back, so it does not kill its process, and a slow outage must not be its end.
             queries.forgive(using, outcome.claim, outcome.setback.error if outcome.setback else _TOO_SLOW)
 

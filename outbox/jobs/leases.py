@@ -52,5 +52,5 @@ class Table(NamedTuple):
                     parameters | {"key": key, "lease": lease},
                 )
                 if not sql.rowcount:
-                    raise LeaseLost
+                    raise LeaseLost("The attempt has taken longer than its timeout, and another has taken over.")
             yield

@@ -101,6 +101,7 @@ _WITHIN_LIMITS = """
 _FINISH = f"""
     UPDATE outbox_job SET {DONE} FROM unnest(%(positions)s::bigint[], %(leases)s::uuid[]) ended (position, lease)
     WHERE (outbox_job.position, outbox_job.lease) = (ended.position, ended.lease)
+    RETURNING ended.position, ended.lease
 """
 _SET_BACK = """
     UPDATE outbox_job SET lease = NULL, due_at = statement_timestamp() + %(delay)s::interval, state = %(state)s,
@@ -145,8 +146,9 @@ def _claim(*, a_suspect: bool, is_limited: bool) -> str:
     return _WITHOUT_WAITING + (_WITHIN_LIMITS.format(claim=statement) if is_limited else statement)
 
 
-def finish(using: str, claims: Sequence[Claim]) -> None:
-    _run(using, _FINISH, positions=[it.position for it in claims], leases=[it.lease for it in claims])
+def finish(using: str, claims: Sequence[Claim]) -> set[tuple[int, UUID]]:
+    """Return the position and lease of each whose attempt still had its lease."""
+    return set(_run(using, _FINISH, positions=[it.position for it in claims], leases=[it.lease for it in claims]))
 
 
 def set_back(using: str, claim: Claim, setback: Setback) -> bool:

@@ -210,7 +210,9 @@ def test_attempts_that_leave_no_result_come_to_an_end(attempts, most):
     assert (row.state, total(), "kills its process" in row.error) == ("dead", 0, True)
 
 
-@pytest.mark.parametrize("function", [finish, raising(RuntimeError())], ids=["succeeds", "fails"])
+@pytest.mark.parametrize(
+    "function", [finish, lambda: None, raising(RuntimeError())], ids=["finishes", "returns", "fails"]
+)
 def test_a_job_that_never_gives_up_outlives_attempts_that_come_back_late(function):
     task = enqueued_as(function, attempts=None)
     claimed = jobs.claim(task)

@@ -9,6 +9,7 @@ from django.db.models.functions import Now
 from outbox import threads
 from outbox.jobs import attempts, borrowing, queries
 from outbox.jobs.current import Attempt
+from outbox.jobs.leases import LeaseLost
 from outbox.jobs.service import serve
 from outbox.models import Job
 
@@ -29,7 +30,7 @@ def claim(task):
 def attempt(task, claimed, expected=()):
     outcome = attempts.make(Attempt(task, claimed))
     attempts.record(task.using, [outcome])
-    if outcome.error and not isinstance(outcome.error, expected):
+    if outcome.error and not isinstance(outcome.error, (expected, LeaseLost)):
         raise outcome.error
 
 
