@@ -27,7 +27,7 @@ class Member(Client):
         self._denied: set[TopicPartition] = set()
         self._next_resume = 0.0
         self._parse_fetch, self._fetcher._parse_fetched_data = self._fetcher._parse_fetched_data, self._on_fetch
-        self._answered_at: dict[int, float] = {}  # When each broker last answered a fetch.
+        self._answered_at: dict[TopicPartition, float] = {}  # When each one's last fetch ended.
         self._may_be_outdated = False
         self._fetcher._handle_fetch_response = self._on_fetch_response
         self._coordinator._handle_heartbeat_response = self._on_heartbeat
@@ -138,9 +138,9 @@ class Member(Client):
 
     def _on_fetch_response(self, node: int, offsets: Any, sent_at: float, response: Any) -> None:
         errors = [response.error_code, *(it.error_code for topic in response.responses for it in topic.partitions)]
-        if any(errors) or sent_at - self._answered_at.get(node, 0) > LONGEST_UNWATCHED:
+        if any(errors) or any(sent_at - self._answered_at.get(it, 0) > LONGEST_UNWATCHED for it in offsets):
             self._may_be_outdated = True
-        self._answered_at[node] = time.monotonic()
+        self._answered_at.update(dict.fromkeys(offsets, time.monotonic()))
         type(self._fetcher)._handle_fetch_response(self._fetcher, node, offsets, sent_at, response)
 
     def _on_fetch(self, fetch: Any) -> Any:

@@ -179,9 +179,11 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         jumped = not all(self._follows_on(kafka, partition, batch[0].offset) for partition, batch in polled.items())
         if assigned and (jumped or assigned - self._positions.keys() or time.monotonic() >= self._next_log_check):
             idle = {p: kafka.position(p, timeout_ms=0) for p in assigned & self._positions.keys() - polled.keys()}
+            known = {partition: log.topic_id for partition, log in self._logs.items()}
             for partition, position in self._stored_positions(kafka, assigned).items():
                 rewound = partition in polled and polled[partition][0].offset < position
-                if rewound or position != self._positions.get(partition):
+                recreated = known.get(partition) != kafka.topic_id(partition[0])  # Even offset 0 is then another.
+                if rewound or recreated or position != self._positions.get(partition):
                     kafka.seek(TopicPartition(*partition), position)
                     self._positions[partition] = position
                     polled.pop(partition, None)

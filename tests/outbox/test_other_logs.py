@@ -9,6 +9,7 @@ from confluent_kafka import Producer
 from outbox import Consumer, broker, heartbeats
 from outbox.conf import options
 from outbox.inbox import lag
+from outbox.inbox.member import Member
 from outbox.inbox.reader import Reader
 from outbox.models import Heartbeat, MissedRange, Offset
 from tests.outbox import foreign
@@ -169,3 +170,25 @@ def test_a_topic_that_is_recreated_and_refilled_between_two_checks_has_each_reco
 
     assert effects() == {"old": [0, 1, 2], "new": [0, 1, 2, 3, 4, 5]}
     assert list(MissedRange.objects.using(DB).values_list("first_offset", "cause")) == [(3, "recreated")]
+
+
+def test_records_that_were_fetched_from_a_deleted_topic_move_no_offset_of_the_new_one(reader, monkeypatch):
+    create()
+    read_until(reader, Offset.objects.using(DB).exists)
+    kafka.produce([reading("old", number) for number in range(3)])
+    poll = Member.poll
+
+    def recreate_after_the_fetch(member, timeout_ms):
+        if polled := poll(member, timeout_ms):
+            monkeypatch.setattr(Member, "poll", poll)
+            with kafka.admin() as admin:
+                admin.delete_topics([foreign.topic()])
+                eventually(lambda: foreign.topic() not in admin.list_topics())
+            kafka.produce([reading("new", number) for number in range(5)])
+            time.sleep(0.3)  # Until the next check of the logs is due.
+        return polled
+
+    monkeypatch.setattr(Member, "poll", recreate_after_the_fetch)
+    read_until(reader, lambda: stored_offset() == 5)
+
+    assert effects()["new"] == [0, 1, 2, 3, 4]
