@@ -35,7 +35,11 @@ def following(cause: Cause | None) -> Iterator[None]:
 
 def current_cause() -> str:
     """The event being handled, as text to store beside work that finishes later. Empty outside a handler."""
-    cause, step = current.get(), flows.current.get()
+    return as_text(current.get())
+
+
+def as_text(cause: Cause | None) -> str:
+    step = flows.current.get()
     if cause is None:
         return ""
     return msgspec.json.encode(replace(cause, traceparent=tracing.traceparent(), step=step.id if step else "")).decode()

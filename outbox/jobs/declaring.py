@@ -3,8 +3,8 @@
 import math
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import update_wrapper
 from types import EllipsisType
 from typing import Any, NamedTuple, overload
@@ -25,6 +25,9 @@ from outbox.placement import require_relayed
 from outbox.transactions import require_transaction
 
 Key = str | int | uuid.UUID
+
+# A chain that waits so long is no runaway. Were its hops counted on, a daily reminder would end after a month.
+NO_LOOP_AFTER = timedelta(minutes=1)
 
 _ENQUEUE = """
     INSERT INTO outbox_job (id, name, key, arguments, cause, causation_id, traceparent, due_at)
@@ -84,10 +87,12 @@ class Task:
         require_transaction(self.using, "enqueue()")
         flows.require_enqueued(self.step)
         row = uuid.uuid4(), self.name, "" if key is None else _text(key), self.arguments.encode(args, kwargs)
-        when, cause = _moment_or_delay(run_after), causes.current.get()
+        (moment, delay), cause = _moment_or_delay(run_after), causes.current.get()
+        if cause and (moment - datetime.now(UTC) if moment else delay) >= NO_LOOP_AFTER:
+            cause = replace(cause, hops=0, trail="")
         with tracing.span(f"enqueue {self.step.name}", SpanKind.PRODUCER), connections[self.using].cursor() as sql:
-            origin = causes.current_cause(), storable(cause.event_id) if cause else "", tracing.traceparent()
-            sql.execute(_ENQUEUE, [*row, *origin, *when])  # type: ignore[list-item]
+            origin = causes.as_text(cause), storable(cause.event_id) if cause else "", tracing.traceparent()
+            sql.execute(_ENQUEUE, [*row, *origin, moment, delay])  # type: ignore[list-item]
             due_at, delay, table = sql.fetchone()
         require_relayed(self.using, written_to=table)
         if delay.total_seconds() < options().poll_interval:  # A later one is found by the next poll.

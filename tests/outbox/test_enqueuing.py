@@ -10,7 +10,7 @@ from django.core import checks
 from django.db import transaction
 from django.utils import timezone
 
-from outbox import Consumer, PermanentError, current_job, flows, job, origin, publish
+from outbox import Consumer, PermanentError, causes, current_job, flows, job, origin, publish
 from outbox.flow_checks import check_flows
 from outbox.jobs import declaring
 from outbox.models import OutboxEvent
@@ -260,6 +260,23 @@ def test_a_job_keeps_the_chain_and_the_trace_and_may_publish_what_its_handler_ma
     assert (later.causation_id, later.correlation_id, later.hops) == (direct.causation_id, direct.correlation_id, "2")
     assert jobs.rows(answer).get().causation_id == direct.causation_id
     assert later.traceparent == jobs.rows(answer).get().traceparent
+
+
+@pytest.mark.parametrize(("delay", "hops"), [(timedelta(seconds=1), "32"), (DAY, "1")])
+@pytest.mark.parametrize("is_a_time", [False, True])
+def test_a_long_timer_keeps_its_chain_and_starts_the_count_of_hops_again(delay, hops, is_a_time):
+    @job(using=DB)
+    def remind():
+        with current_job().finish():
+            publish(Noted("a"), using=DB)
+
+    with causes.following(causes.Cause("previous", "first", 31, "")):
+        enqueue(remind, run_after=timezone.now() + delay if is_a_time else delay)
+    advance_time(DAY, using=DB)
+    run_jobs(using=DB)
+
+    event = OutboxEvent.objects.using(DB).get()
+    assert (event.causation_id, event.correlation_id, event.hops) == ("previous", "first", hops)
 
 
 def test_declarations_of_jobs_are_enforced_and_checked_for_cycles(note):
