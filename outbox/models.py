@@ -285,7 +285,7 @@ class Jobs(models.QuerySet["Job"]):
         return self.filter(name=name, key=key, state__in=Job.UNSETTLED).exclude(key="")
 
     def retrying(self) -> "Jobs":
-        return self.filter(due_at__isnull=False).exclude(error="")
+        return self.filter(ended_at=None).exclude(error="")
 
     def failed(self) -> "Jobs":
         """Dead, or waiting for a retry."""
@@ -349,7 +349,7 @@ class Job(models.Model):
             models.Index(
                 fields=["state", "name"], condition=Q(state__in=["running", "dead"]), name="outbox_job_running_or_dead"
             ),
-            models.Index(fields=["name"], condition=Q(due_at__isnull=False) & ~Q(error=""), name="outbox_job_retrying"),
+            models.Index(fields=["name"], condition=Q(ended_at=None) & ~Q(error=""), name="outbox_job_retrying"),
             models.Index(fields=["causation_id"], condition=~Q(causation_id=""), name="outbox_job_cause"),
             models.Index(fields=["ended_at"], condition=Q(state__in=["done", "discarded"]), name="outbox_job_ended"),
         ]

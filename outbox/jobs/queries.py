@@ -40,7 +40,9 @@ class Setback(NamedTuple):
 
 
 # Statistics lag behind a queue, which is empty at one moment and long at the next. Only the index is right for both.
+# For the same reason each condition fits only one index: to a planner that expects no rows, all are alike.
 _BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
+COUNT_LEASES = "count(*) FILTER (WHERE due_at > statement_timestamp())"
 
 # If a crash of PostgreSQL loses a claim, the attempt has only lost its lease, and the job runs again.
 _WITHOUT_WAITING = "SET LOCAL synchronous_commit = off;"
@@ -79,10 +81,10 @@ _FIRST_SUSPECT = f"""
 
 # The lock is a statement of its own, so that the count which follows sees every earlier claim. `least` skips a limit
 # that is NULL.
-_ROOM = """greatest(0, least(
+_ROOM = f"""greatest(0, least(
     %(room)s,
     %(concurrency)s::int - (
-        SELECT count(*) FROM outbox_job WHERE name = %(name)s AND state = 'running' AND due_at > statement_timestamp()
+        SELECT {COUNT_LEASES} FROM outbox_job WHERE name = %(name)s AND state = 'running'
     ),
     (SELECT floor(extract(epoch FROM clock_timestamp() - last_start) / extract(epoch FROM %(spacing)s::interval))
      FROM outbox_joblimit WHERE name = %(name)s)::bigint
@@ -101,6 +103,7 @@ _WITHIN_LIMITS = """
 _FINISH = f"""
     UPDATE outbox_job SET {DONE} FROM unnest(%(positions)s::bigint[], %(leases)s::uuid[]) ended (position, lease)
     WHERE (outbox_job.position, outbox_job.lease) = (ended.position, ended.lease)
+    AND outbox_job.position = ANY(%(positions)s::bigint[])
     RETURNING ended.position, ended.lease
 """
 _SET_BACK = """
@@ -109,7 +112,7 @@ _SET_BACK = """
         failures = %(failures)s, losses = 0, error = %(error)s, error_kind = %(error_kind)s, traceback = %(traceback)s
     WHERE position = %(position)s AND lease = %(lease)s RETURNING true
 """
-_FORGIVE = "UPDATE outbox_job SET losses = 0, error = %(error)s WHERE position = %(position)s AND due_at IS NOT NULL"
+_FORGIVE = "UPDATE outbox_job SET losses = 0, error = %(error)s WHERE position = %(position)s AND ended_at IS NULL"
 
 
 def next_starts(

@@ -14,9 +14,9 @@ MAX_COUNT = 100_000
 # One step through the index for each name, so that jobs whose function has gone are found too.
 _NAMES = """
     WITH RECURSIVE names AS (
-        SELECT min(name) AS name FROM outbox_job WHERE due_at IS NOT NULL
+        (SELECT name FROM outbox_job WHERE due_at IS NOT NULL ORDER BY name LIMIT 1)
         UNION ALL
-        SELECT (SELECT min(name) FROM outbox_job WHERE due_at IS NOT NULL AND name > names.name)
+        SELECT (SELECT name FROM outbox_job WHERE due_at IS NOT NULL AND name > names.name ORDER BY name LIMIT 1)
         FROM names WHERE name IS NOT NULL
     )
     SELECT name FROM names WHERE name IS NOT NULL UNION SELECT name FROM outbox_job WHERE state = 'dead'
@@ -27,8 +27,8 @@ _STATUS = f"""
             SELECT statement_timestamp() - due_at FROM outbox_job it WHERE name = asked.name
             AND due_at <= statement_timestamp() AND {queries.IS_NEXT_OF_ITS_KEY} ORDER BY due_at LIMIT 1
         ), interval '0'),
-        {_COUNT.format("state = 'running' AND due_at > statement_timestamp()")},
-        {_COUNT.format("due_at IS NOT NULL AND error <> ''")},
+        (SELECT {queries.COUNT_LEASES} FROM outbox_job WHERE name = asked.name AND state = 'running'),
+        {_COUNT.format("ended_at IS NULL AND error <> ''")},
         {_COUNT.format("state = 'dead'")}
     FROM unnest(%s::text[]) asked (name) ORDER BY name
 """

@@ -76,7 +76,7 @@ class Migration(migrations.Migration):
                         name="outbox_job_running_or_dead",
                     ),
                     models.Index(
-                        condition=models.Q(("due_at__isnull", False), models.Q(("error", ""), _negated=True)),
+                        condition=models.Q(("ended_at", None), models.Q(("error", ""), _negated=True)),
                         fields=["name"],
                         name="outbox_job_retrying",
                     ),

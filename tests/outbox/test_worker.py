@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import ExitStack
 from datetime import timedelta
+from unittest.mock import ANY
 
 import psutil
 import pytest
@@ -219,22 +220,40 @@ def test_a_stop_lets_running_jobs_end_and_starts_no_more(configure, release):
     assert (done(greet), languages) == (2, ["en-us"] * 2)
 
 
-def test_waiting_timers_and_finished_jobs_are_never_read():
-    task = job(using=DB, name="note", concurrency=5, rate="1000/s")(lambda: None)
-    fill = "INSERT INTO outbox_job (id, name, key, arguments, state, due_at, started_at, ended_at) SELECT "
-    fill += "gen_random_uuid(), 'note', n, '{{}}', {} FROM generate_series(1, 10000) n"
-    sql(fill.format("'scheduled', now() + interval '1 day', NULL, NULL"))
-    sql(fill.format("'done', NULL, now(), now()"))
-    enqueue(task, key="due")
-    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'outbox_job'"
+TIMER, DONE = "'scheduled', now() + '1 day', NULL, NULL", "'done', NULL, now(), now()"
 
-    with transaction.atomic(using=DB):
-        [(before,)] = sql(read)
-        assert list(queries.next_starts(DB, [task], timedelta(seconds=1))) == ["note"]
-        queries.finish(DB, queries.claim(task, 5))
-        assert status.of_database(DB) == [("note", 0, timedelta(0), 0, 0, 0)]
-        assert sql(read)[0][0] - before < 50
-    assert done(task) == 10_001
+
+@pytest.mark.parametrize("deleted", [False, True], ids=["with them", "after their deletion"])
+@pytest.mark.parametrize(("count", "values"), [(1, TIMER), (300, DONE), (3000, TIMER)], ids=["one", "done", "timers"])
+def test_waiting_timers_and_finished_jobs_are_never_read_whatever_the_statistics_say(count, values, deleted):
+    task = job(using=DB, name="note", concurrency=5, rate="1000/s")(lambda: None)
+    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'outbox_job'"
+    counts = {}
+
+    def fill(count, values):
+        sql(f"""
+            INSERT INTO outbox_job (id, name, key, arguments, state, due_at, started_at, ended_at)
+            SELECT gen_random_uuid(), 'note', n, '{{}}', {values} FROM generate_series(1, {count}) n
+        """)
+
+    def counting(call, *arguments):
+        [(before,)], result = sql(read), call(*arguments)
+        counts[call.__name__] = sql(read)[0][0] - before
+        return result
+
+    with transaction.atomic(using=DB):  # Which also keeps autovacuum from seeing the rows.
+        fill(count, values)
+        sql("DELETE FROM outbox_job; ANALYZE outbox_job" if deleted else "ANALYZE outbox_job; DELETE FROM outbox_job")
+        fill(5000, TIMER)
+        fill(5000, DONE)
+        task.enqueue(key="due")
+
+        assert counting(status.of_database, DB) == [("note", 1, ANY, 0, 0, 0)]
+        assert counting(task.cancel, "7")
+        assert list(counting(queries.next_starts, DB, [task], timedelta(seconds=1))) == ["note"]
+        assert counting(queries.finish, DB, counting(queries.claim, task, 5))
+
+    assert {name: rows for name, rows in counts.items() if rows > 50} == {}
 
 
 def test_without_a_job_the_command_says_where_to_declare_one():
