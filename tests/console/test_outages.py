@@ -1,6 +1,7 @@
 import os
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -36,13 +37,16 @@ def test_every_page_promptly_names_a_database_that_is_down_and_shows_the_others(
 
         getattr(database, fault)()
 
-        for url in (*LOST, *PARTIAL):
+        def check(url):
             started = time.monotonic()
             page = http.get(f"/admin/{url}")
             assert time.monotonic() - started < 5, url
             assert page.status_code == (200 if url in PARTIAL else 503), url
             assert "The database <strong>payments</strong> is unavailable" in page.text, url
             assert "<strong>orders</strong> is unavailable" not in page.text, url
+
+        with ThreadPoolExecutor(3) as browsers:
+            list(browsers.map(check, (*LOST, *PARTIAL)))
         assert ORDER in http.get("/admin/outbox/outboxevent/?database=orders").text
         database.heal()
         eventually(lambda: http.get("/admin/payments/payment/").status_code == 200)

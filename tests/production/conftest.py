@@ -108,6 +108,7 @@ def secured():
         admin = AdminClient({"bootstrap.servers": servers.home.load().address("kafka")})
         user = UserScramCredentialUpsertion("shop", scram, KAFKA_PASSWORD.encode())
         admin.alter_user_scram_credentials([user])["shop"].result()
+        del admin  # Or it would outlive the broker, and fill the output with its attempts to reconnect.
         deployment.turn_on_tls_in_postgres()
         deployment.as_superuser("".join(f"dropdb {name}\n" for name in environment.DATABASES.values()))
         deployment.as_superuser(manual.script("docs/deployment.md", "PostgreSQL"))
