@@ -3,9 +3,8 @@ from typing import Any
 from django.utils.http import parse_etags
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 from rest_framework import status
-from rest_framework.exceptions import APIException, NotFound
+from rest_framework.exceptions import APIException, NotFound, PermissionDenied
 from rest_framework.generics import GenericAPIView
-from rest_framework.permissions import SAFE_METHODS, IsAdminUser, IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -13,6 +12,7 @@ from rest_framework.views import APIView
 from inventory import catalogue, services
 from inventory.models import Product
 from inventory.serializers import ProductSerializer, ProductWriteSerializer, SkuSerializer
+from outbox.admin import access
 
 IF_MATCH = OpenApiParameter(
     "If-Match", location="header", description='Write only if the product still has this ETag, such as `"3"`.'
@@ -45,9 +45,6 @@ class ProductList(GenericAPIView[Any]):
 
 @extend_schema(tags=["products"], parameters=[ETAG])
 class ProductDetail(APIView):
-    def get_permissions(self) -> list[IsAuthenticated | IsAdminUser]:
-        return [IsAuthenticated() if self.request.method in SAFE_METHODS else IsAdminUser()]
-
     @extend_schema(operation_id="get_product", summary="Read a product", responses=ProductSerializer)
     def get(self, request: Request, sku: str) -> Response:
         found = catalogue.find([_clean(sku)])
@@ -68,14 +65,25 @@ class ProductDetail(APIView):
         },
     )
     def put(self, request: Request, sku: str) -> Response:
+        allowed = [action for action in ("add", "change") if access.may(request.user, action, Product)]
+        if not allowed:
+            raise PermissionDenied
         body = ProductWriteSerializer(data=request.data)
         body.is_valid(raise_exception=True)
+
+        def only_if(current: Product | None) -> bool:
+            if (action := "change" if current else "add") not in allowed:
+                raise PermissionDenied(f"This needs the permission inventory.{action}_product.")
+            return _matches(request, current)
+
         try:
-            product, created = services.put_product(sku=_clean(sku), **body.validated_data, only_if=_if_match(request))
+            product, created = services.put_product(sku=_clean(sku), **body.validated_data, only_if=only_if)
         except services.StaleWrite:
             raise PreconditionFailed from None
         except services.BelowReserved as error:
             raise BelowReserved({"on_hand": [str(error)]}) from None
+        message = f"Set through the API: price {product.price}, {product.on_hand} on hand."
+        access.log(request.user, product, message, added=created)
         return _respond(catalogue.describe(product), status.HTTP_201_CREATED if created else status.HTTP_200_OK)
 
 
@@ -85,12 +93,12 @@ def _clean(sku: str) -> str:
     return str(path.validated_data["sku"])
 
 
-def _if_match(request: Request) -> services.Precondition | None:
+def _matches(request: Request, product: Product | None) -> bool:
     if "If-Match" not in request.headers:
-        return None
+        return True
     # A malformed header matches nothing. Ignoring it, as Django's `condition` does, would let the write through.
     etags = parse_etags(request.headers["If-Match"])
-    return lambda product: product is not None and (etags == ["*"] or _etag(product.version) in etags)
+    return product is not None and (etags == ["*"] or _etag(product.version) in etags)
 
 
 def _etag(version: int) -> str:

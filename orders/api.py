@@ -4,6 +4,7 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter, OpenApiResponse, extend_schema, extend_schema_view
 from rest_framework import mixins, viewsets
+from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -11,12 +12,15 @@ from orders import checkout, services
 from orders.idempotency import Key
 from orders.models import Order, Status
 from orders.serializers import NewOrderSerializer, OrderSerializer
+from outbox.admin import access
 
 AS_PLACED = {"status": Status.PENDING, "sequence": 1, "cancel_reason": None}
 
 
 @extend_schema_view(
-    list=extend_schema(summary="List orders, newest first", description="A customer sees their own; staff see all."),
+    list=extend_schema(
+        summary="List orders, newest first", description="A customer sees their own; staff who may view orders see all."
+    ),
     retrieve=extend_schema(summary="Read an order"),
 )
 class Orders(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Order]):
@@ -28,7 +32,7 @@ class Orders(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericV
 
     def get_queryset(self) -> QuerySet[Order]:
         user = cast(User, self.request.user)
-        return super().get_queryset() if user.is_staff else Order.objects.filter(customer_id=user.pk)
+        return super().get_queryset() if access.may(user, "view", Order) else Order.objects.filter(customer_id=user.pk)
 
     @extend_schema(
         summary="Place an order",
@@ -81,5 +85,11 @@ class Orders(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericV
     )
     def cancel(self, request: Request, id: str) -> Response:
         """Safe to repeat: an order that is already cancelled is returned as it is."""
-        order = services.request_cancellation(self.get_object().id)
+        before = self.get_object()
+        is_anothers = before.customer_id != request.user.pk
+        if is_anothers and not access.may(request.user, "change", Order):
+            raise PermissionDenied("Cancelling another customer's order needs the permission orders.change_order.")
+        order = services.request_cancellation(before.id)
+        if is_anothers and order.status != before.status:
+            access.log(request.user, order, "Cancelled through the API.")
         return Response(OrderSerializer(order).data, status=202)

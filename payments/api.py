@@ -8,8 +8,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from outbox.admin.access import may
 from payments import services
-from payments.models import Status
+from payments.models import Payment, Status
 
 
 class PaymentSerializer(serializers.Serializer[dict[str, Any]]):
@@ -32,6 +33,6 @@ class PaymentView(APIView):
         except ValueError:
             raise NotFound from None
         payment = services.describe(key)
-        if payment is None or not (request.user.is_staff or payment["customer_id"] == request.user.pk):
+        if payment is None or not (payment["customer_id"] == request.user.pk or may(request.user, "view", Payment)):
             raise NotFound
         return Response(PaymentSerializer(payment).data)

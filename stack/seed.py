@@ -8,15 +8,16 @@ import django
 def create_users() -> None:
     # Models can be imported only once Django is set up.
     from django.contrib.auth.models import User
-    from rest_framework.authtoken.models import Token
+
+    from operations import tokens
 
     def create(username: str, token: str, *, admin: bool = False) -> User:
         user, _ = User.objects.get_or_create(
             username=username,
             defaults={"email": f"{username}@example.com", "is_staff": admin, "is_superuser": admin, "password": "!"},
         )
-        Token.objects.filter(user=user).exclude(key=token).delete()
-        Token.objects.get_or_create(user=user, key=token)
+        if not tokens.find(token):
+            tokens.issue(user, token)
         return user
 
     customer = create(os.environ["CUSTOMER_USERNAME"], os.environ["CUSTOMER_TOKEN"])

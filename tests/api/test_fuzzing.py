@@ -26,7 +26,7 @@ def test_every_answer_is_one_that_the_document_describes(staff, tmp_path):
             "--exclude-checks": NOT_CHECKED,
             "--exclude-path": "/orders/{id}/stream",  # It never ends.
             "--generation-database": "none",
-            "--header": f"Authorization: Token {staff.user.auth_token}",
+            "--header": f"Authorization: Token {staff.token}",
         }
         command = [Path(sys.executable).with_name("schemathesis"), "run", str(http.base_url.join("/openapi.json"))]
         command += [f"{name}={value}" for name, value in options.items()]

@@ -20,7 +20,7 @@ def server(django_db_setup):
 
 @pytest.fixture
 def http(server, customer):
-    server[0].headers.update({"Authorization": f"Token {customer.user.auth_token}", "Content-Type": "application/json"})
+    server[0].headers.update({"Authorization": f"Token {customer.token}", "Content-Type": "application/json"})
     return server[0]
 
 

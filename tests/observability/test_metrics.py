@@ -154,7 +154,7 @@ def test_a_silent_database_is_named_promptly_and_hides_nothing_else(staff):
         Proxy(os.environ["PAYMENTS_DATABASE_URL"]) as database,
         web_server(PAYMENTS_DATABASE_URL=database.url) as (http, _),
     ):
-        http.headers["Authorization"] = f"Token {staff.user.auth_token}"
+        http.headers["Authorization"] = f"Token {staff.token}"
         eventually(lambda: http.get("/readyz/").status_code == 200)
 
         database.silence()

@@ -28,7 +28,8 @@ def test_select_all_cannot_cancel_the_whole_shop(admin_client, customer, monkeyp
     assert "OrderCancelled" not in history()
 
 
-def test_staff_who_may_only_look_cannot_cancel(client, staff, customer):
+def test_staff_who_may_only_look_cannot_cancel(client, client_for, customer):
+    staff = client_for("viewer", is_staff=True)
     staff.user.user_permissions.add(Permission.objects.get(codename="view_order"))
     client.force_login(staff.user)
     order_id = place(customer)

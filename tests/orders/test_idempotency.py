@@ -109,7 +109,7 @@ def test_twenty_identical_requests_at_once_make_one_order(customer):
 
 @really_committing
 def test_a_server_killed_in_mid_request_leaves_no_event_and_frees_the_key(customer):
-    headers = {"Authorization": f"Token {customer.user.auth_token}", "Idempotency-Key": "k1"}
+    headers = {"Authorization": f"Token {customer.token}", "Idempotency-Key": "k1"}
     waiters = "SELECT FROM pg_locks WHERE relation = 'orders_order'::regclass AND NOT granted"
 
     with (

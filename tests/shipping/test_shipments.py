@@ -160,7 +160,8 @@ def test_in_any_order_there_is_one_outcome_and_it_is_a_cancellation_only_if_noth
     assert type(outcome) is (ShipmentCreated if str(order_id) in watched.references else ShipmentCancelled)
 
 
-def test_an_error_that_nobody_foresaw_is_raised_shown_in_admin_and_retried(watched, client, staff):
+def test_an_error_that_nobody_foresaw_is_raised_shown_in_admin_and_retried(watched, client, client_for):
+    staff = client_for("viewer", is_staff=True)
     order_id = create()
     watched.before_reply = lambda: {}["a secret"]
     with pytest.raises(KeyError):

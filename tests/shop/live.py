@@ -38,7 +38,7 @@ def advance(status, *order_ids):
 
 
 def as_listener(client):
-    return {"Authorization": f"Token {client.user.auth_token}", "Accept": "text/event-stream"}
+    return {"Authorization": f"Token {client.token}", "Accept": "text/event-stream"}
 
 
 def events(response):

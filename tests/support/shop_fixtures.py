@@ -5,9 +5,9 @@ from functools import cache
 import pytest
 from django.db.models.signals import post_migrate
 from django.dispatch import receiver
-from rest_framework.authtoken.models import Token
 from rest_framework.test import APIClient
 
+from operations import tokens
 from outbox.avro import history, registry, writing
 from outbox.conf import databases
 
@@ -28,12 +28,13 @@ def _store_schema_ids(sender, using, **_):
 
 @pytest.fixture
 def client_for(django_user_model):
-    """Make a user, and an API client that carries their token. The user is the client's `user`."""
+    """Make a user, and an API client that carries their token. It has both, as `user` and `token`."""
 
     def make(name, **fields):
         user = django_user_model.objects.create(username=name, email=f"{name}@example.com", **fields)
-        client = APIClient(HTTP_AUTHORIZATION=f"Token {Token.objects.create(user=user).key}")
-        client.user = user
+        token = tokens.issue(user)
+        client = APIClient(HTTP_AUTHORIZATION=f"Token {token}")
+        client.user, client.token = user, token
         return client
 
     return make
@@ -51,4 +52,4 @@ def other_customer(client_for):
 
 @pytest.fixture
 def staff(client_for):
-    return client_for("staff", is_staff=True)
+    return client_for("staff", is_staff=True, is_superuser=True)

@@ -255,3 +255,14 @@ def test_the_release_and_todays_code_share_the_work_and_do_it_once(release, rele
     assert [before["money"][1][order] for order in orders] == [[1000]] * len(orders)
     assert {name: both.status()[name]["pid"] for name in expected} == pids
     assert_the_audit_is_clean(both)
+
+
+def test_the_releases_tokens_hold_once_their_clear_copies_are_gone(legacy, both):
+    shop, headers = Shop(both), {"Authorization": f"Token {legacy.token}"}
+
+    TODAY.manage(both, "hash_tokens")
+
+    assert [key for (key,) in shop.sql(None, "SELECT key FROM authtoken_token") if not key.startswith("sha256 ")] == []
+    assert [it.status_code for it in (shop.customer.get("/orders", headers=headers), shop.staff.get("/orders"))] == [
+        200
+    ] * 2

@@ -1,0 +1,51 @@
+"""The pages of tokens and of users, from which no token can be read."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.auth import admin as django_users
+from django.contrib.auth.models import User
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.utils.cache import add_never_cache_headers
+from rest_framework.authtoken import admin as theirs
+from rest_framework.authtoken.models import Token, TokenProxy
+
+from operations import tokens
+
+# It is the key, which admin would put in titles, in its history and on the page that deletes a user.
+Token.__str__ = lambda self: f"Token of {self.user}"  # type: ignore[method-assign, attr-defined]
+
+admin.site.unregister([TokenProxy, User])
+
+
+@admin.register(User)
+class UserAdmin(django_users.UserAdmin[User]):
+    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
+        # A filter on the start of a token would give it away, one character at a time.
+        return "auth_token" not in lookup and super().lookup_allowed(lookup, value, request)
+
+
+@admin.register(TokenProxy)
+class TokenAdmin(theirs.TokenAdmin):
+    list_display = ("user", "created", "is_hashed")
+
+    @admin.display(boolean=True, description="Hashed")
+    def is_hashed(self, token: Token) -> bool:
+        return str(token.key).startswith(tokens.HASHED)
+
+    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
+        return lookup.startswith("created__")
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["user"] if obj else []  # Or a known token could be moved to a superuser.
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        if not change:
+            obj.shown_once = tokens.issue(obj.user)
+
+    def response_add(self, request: HttpRequest, obj: Any, post_url_continue: str | None = None) -> HttpResponse:
+        context = {**self.admin_site.each_context(request), "title": str(obj), "token": obj.shown_once}
+        response = TemplateResponse(request, "operations/token.html", context)
+        add_never_cache_headers(response)
+        return response

@@ -1,0 +1,43 @@
+"""API tokens, stored as digests in REST framework's table.
+
+Version 0.1 stored them in clear, and its processes can read no others. Those stay valid until `hash_tokens` runs.
+"""
+
+from base64 import b64encode
+from hashlib import sha256
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from rest_framework.authentication import TokenAuthentication
+from rest_framework.authtoken.models import Token
+from rest_framework.exceptions import AuthenticationFailed
+
+# A token in a header cannot hold a space, so no process, old or new, takes a digest for the token itself.
+HASHED = "sha256 "
+
+
+def digest(token: str) -> str:
+    """Cut to the column's 40 characters, which leaves 198 bits. A token is random, so it needs no salt."""
+    return (HASHED + b64encode(sha256(token.encode()).digest()).decode())[:40]
+
+
+@transaction.atomic
+def issue(user: User, token: str = "") -> str:
+    """Replace the user's token, and return the new one. It cannot be read again."""
+    token = token or Token.generate_key()
+    Token.objects.filter(user=user).delete()
+    Token.objects.create(user=user, key=digest(token))
+    return token
+
+
+def find(token: str) -> Token | None:
+    return Token.objects.select_related("user").filter(key__in=[digest(token), token]).first()
+
+
+class HashedTokenAuthentication(TokenAuthentication):
+    def authenticate_credentials(self, key: str) -> tuple[User, Token]:
+        if "\0" in key or not (token := find(key)):
+            raise AuthenticationFailed("Invalid token.")
+        if not token.user.is_active:
+            raise AuthenticationFailed("User inactive or deleted.")
+        return token.user, token

@@ -1,0 +1,82 @@
+"""Tokens are stored as digests and shown once. Those that version 0.1 stored in clear stay valid."""
+
+import re
+from io import StringIO
+
+import pytest
+from django.contrib.admin.models import ADDITION, LogEntry
+from django.contrib.auth.models import User
+from django.contrib.contenttypes.models import ContentType
+from django.core.management import CommandError, call_command
+from rest_framework.authtoken.models import Token, TokenProxy
+from rest_framework.test import APIClient
+
+pytestmark = pytest.mark.django_db(databases=["default", "orders"])
+
+PAGE = "/admin/authtoken/tokenproxy/"
+
+
+def manage(*arguments):
+    call_command(*arguments, stdout=(output := StringIO()))
+    return output.getvalue()
+
+
+def printed(text):
+    return re.search(r"\b[0-9a-f]{40}\b", text)[0]
+
+
+def works(token):
+    return {200: True, 401: False}[APIClient().get("/orders", HTTP_AUTHORIZATION=f"Token {token}").status_code]
+
+
+def stored():
+    return str([list(model.objects.values()) for model in (Token, LogEntry)])
+
+
+@pytest.fixture
+def ada():
+    return User.objects.create(username="ada")
+
+
+def test_the_commands_print_a_token_once_and_store_only_its_digest():
+    first = printed(manage("add_customer", "ada", "ada@example.com"))
+    assert (works(first), first in stored()) == (True, False)
+    assert [works(it) for it in (Token.objects.get().key, Token.objects.get().key[7:], "a\0b")] == [False] * 3
+    with pytest.raises(CommandError, match="--reset"):
+        manage("drf_create_token", "ada")
+
+    second = printed(manage("drf_create_token", "--reset", "ada"))
+
+    assert (works(first), works(second), second in stored()) == (False, True, False)
+    User.objects.update(is_active=False)
+    assert not works(second)
+
+
+def test_admin_shows_a_token_when_it_is_made_and_can_revoke_it(ada, admin_client, admin_user):
+    made = admin_client.post(f"{PAGE}add/", {"user": ada.pk})
+    token = printed(made.text)
+    assert (works(token), token in stored(), token in str(made.cookies)) == (True, False, False)
+    assert "already exists" in admin_client.post(f"{PAGE}add/", {"user": ada.pk}).text
+
+    admin_client.post(f"{PAGE}{ada.pk}/change/", {"user": admin_user.pk})
+    assert Token.objects.get().user == ada
+    admin_client.post(f"{PAGE}{ada.pk}/delete/", {"post": "yes"})
+    assert not works(token)
+
+
+def test_a_token_in_clear_is_on_no_page_and_works_before_and_after_it_is_hashed(ada, admin_client, admin_user):
+    token = Token.objects.create(user=ada).key
+    pages = [PAGE, *(f"{PAGE}{ada.pk}/{it}/" for it in ("change", "history", "delete"))]
+    for page in (*pages, f"/admin/auth/user/{ada.pk}/delete/"):
+        answer = admin_client.get(page)
+        assert (answer.status_code, token in answer.text) == (200, False), page
+    guesses = [f"{PAGE}?{it}__startswith=a" for it in ("key", "pk", "user__auth_token__key")]
+    guesses += [f"/admin/auth/user/?auth_token__{it}=a" for it in ("key__startswith", "gt")]
+    assert {admin_client.get(page).status_code for page in guesses} == {400}
+    assert (works(token), printed(manage("drf_create_token", "ada"))) == (True, token)
+    kind = ContentType.objects.get_for_model(TokenProxy, for_concrete_model=False)
+    LogEntry.objects.create(user=admin_user, content_type=kind, object_repr=token, action_flag=ADDITION)
+
+    assert [manage("hash_tokens")[:8] for _ in range(2)] == ["Hashed 1", "Hashed 0"]
+
+    assert (works(token), token in stored()) == (True, False)
