@@ -124,8 +124,9 @@ def test_the_window_holds_fulfilment_back_and_closes_while_the_clock_stands_stil
 
     assert run_jobs(using="orders") == 3
     assert [commands(it) for it in (regretted, *kept)] == [[]] + [["CapturePayment"]] * 3
-    trails = OutboxEvent.objects.using("orders").filter(event_type="CapturePayment").values_list("trail", flat=True)
-    assert set(trails) == {"PaymentAuthorized CapturePayment"}
+    events = OutboxEvent.objects.using("orders").filter(aggregate_id=kept[0]).order_by("pk")
+    _, confirmation, capture = events.values_list("causation_id", "correlation_id")
+    assert capture == confirmation
 
 
 def test_admin_lists_a_compensation_from_its_first_repeat_until_its_answer(customer, admin_client):
