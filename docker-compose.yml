@@ -20,6 +20,7 @@ x-environment: &environment
   SCHEMA_REGISTRY_URL: http://registry:8081
   OUTBOX_RELAY: ${OUTBOX_RELAY:-polling}
   CONNECT_URL: http://connect:8083
+  PROGRESS_FILE: /tmp/progress
   GRANIAN_LOG_CONFIG: config/granian-logs.json
   OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
 
@@ -75,15 +76,19 @@ x-probe: &probe
   retries: 12
   start_period: 30s
 
-x-worker-probe: &worker-probe
+x-http-probe: &http-probe
   <<: *probe
+  test: [CMD, deploy/probe, "8000", /healthz]
+
+x-worker-probe: &worker-probe
+  <<: *http-probe
   interval: 10s
   retries: 3
   start_period: 60s
 
-x-http-probe: &http-probe
-  <<: *probe
-  test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
+x-celery-probe: &celery-probe
+  <<: *worker-probe
+  test: [CMD, deploy/probe]
 
 services:
   postgres:
@@ -143,8 +148,8 @@ services:
       - kafka:/var/lib/kafka/data
     healthcheck:
       <<: *probe
-      interval: 15s
-      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "localhost:9092", --list]
+      # Kafka's own tools would start a JVM each time. The broker listens once it can serve.
+      test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/9092"]
 
   registry:
     image: confluentinc/cp-schema-registry:8.1.0
@@ -219,130 +224,130 @@ services:
       - 127.0.0.1:${ORDERBOX_PORT:-8000}:8000
     healthcheck:
       <<: *probe
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+      test: [CMD, deploy/probe, "8000", /readyz]
 
   beat:
     <<: *application
     command: celery -A config.celery --quiet beat
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, beat] }
+    healthcheck: *celery-probe
 
   # Runs the deadlines, for which it has to see whether every service is keeping up.
   worker-operations:
     <<: *application
     command: celery -A config.celery --quiet worker --without-gossip --without-mingle --without-heartbeat -Q operations
     environment: *everything
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, worker] }
+    healthcheck: *celery-probe
 
   relay-orders:
     <<: *application
-    command: python manage.py run_relay
+    command: python manage.py run_relay --http 0.0.0.0:8000
     environment: *orders
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, relay] }
+    healthcheck: *worker-probe
 
   worker-orders:
     <<: *application
     command: celery -A config.celery --quiet worker --without-gossip --without-mingle --without-heartbeat -Q orders
     environment: *orders
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, worker] }
+    healthcheck: *celery-probe
 
   consumer-orders:
     <<: *application
-    command: python manage.py run_consumer orders
+    command: python manage.py run_consumer orders --http 0.0.0.0:8000
     environment: *orders
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-orders] }
+    healthcheck: *worker-probe
 
   relay-payments:
     <<: *application
-    command: python manage.py run_relay
+    command: python manage.py run_relay --http 0.0.0.0:8000
     environment: *payments
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, relay] }
+    healthcheck: *worker-probe
 
   worker-payments:
     <<: *application
     command: celery -A config.celery --quiet worker --without-gossip --without-mingle --without-heartbeat -Q payments
     environment: *payments
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, worker] }
+    healthcheck: *celery-probe
 
   consumer-payments:
     <<: *application
-    command: python manage.py run_consumer payments
+    command: python manage.py run_consumer payments --http 0.0.0.0:8000
     environment: *payments
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-payments] }
+    healthcheck: *worker-probe
 
   consumer-payments-cache:
     <<: *application
-    command: python manage.py run_consumer payments-cache
+    command: python manage.py run_consumer payments-cache --http 0.0.0.0:8000
     environment: *payments
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-payments-cache] }
+    healthcheck: *worker-probe
 
   relay-inventory:
     <<: *application
-    command: python manage.py run_relay
+    command: python manage.py run_relay --http 0.0.0.0:8000
     environment: *inventory
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, relay] }
+    healthcheck: *worker-probe
 
   worker-inventory:
     <<: *application
     command: celery -A config.celery --quiet worker --without-gossip --without-mingle --without-heartbeat -Q inventory
     environment: *inventory
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, worker] }
+    healthcheck: *celery-probe
 
   consumer-inventory:
     <<: *application
-    command: python manage.py run_consumer inventory
+    command: python manage.py run_consumer inventory --http 0.0.0.0:8000
     environment: *inventory
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-inventory] }
+    healthcheck: *worker-probe
 
   consumer-inventory-cache:
     <<: *application
-    command: python manage.py run_consumer inventory-cache
+    command: python manage.py run_consumer inventory-cache --http 0.0.0.0:8000
     environment: *inventory
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-inventory-cache] }
+    healthcheck: *worker-probe
 
   consumer-inventory-warehouse:
     <<: *application
-    command: python manage.py run_consumer inventory-warehouse
+    command: python manage.py run_consumer inventory-warehouse --http 0.0.0.0:8000
     environment: *inventory
     depends_on:
       migrate: { condition: service_completed_successfully }
       warehouse: { condition: service_completed_successfully }
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-inventory-warehouse] }
+    healthcheck: *worker-probe
 
   relay-shipping:
     <<: *application
-    command: python manage.py run_relay
+    command: python manage.py run_relay --http 0.0.0.0:8000
     environment: *shipping
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, relay] }
+    healthcheck: *worker-probe
 
   worker-shipping:
     <<: *application
     command: celery -A config.celery --quiet worker --without-gossip --without-mingle --without-heartbeat -Q shipping
     environment: *shipping
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, worker] }
+    healthcheck: *celery-probe
 
   consumer-shipping:
     <<: *application
-    command: python manage.py run_consumer shipping
+    command: python manage.py run_consumer shipping --http 0.0.0.0:8000
     environment: *shipping
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-shipping] }
+    healthcheck: *worker-probe
 
   relay-notifications:
     <<: *application
-    command: python manage.py run_relay
+    command: python manage.py run_relay --http 0.0.0.0:8000
     environment: *notifications
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, relay] }
+    healthcheck: *worker-probe
 
   worker-notifications:
     <<: *application
     command: celery -A config.celery --quiet worker --without-gossip --without-mingle --without-heartbeat -Q notifications
     environment: *notifications
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, worker] }
+    healthcheck: *celery-probe
 
   consumer-notifications:
     <<: *application
-    command: python manage.py run_consumer notifications
+    command: python manage.py run_consumer notifications --http 0.0.0.0:8000
     environment: *notifications
-    healthcheck: { <<: *worker-probe, test: [CMD, python, -m, config.health, consumer-notifications] }
+    healthcheck: *worker-probe
 
   connect:
     image: quay.io/debezium/connect:3.7

@@ -8,7 +8,7 @@ from pythonjsonlogger.core import RESERVED_ATTRS
 from pythonjsonlogger.json import JsonFormatter
 
 from config import process
-from outbox import events, tracing
+from outbox import tracing
 
 # Django attaches the request with its query string, and Celery a task's arguments.
 _PRIVATE = ("request", "data")
@@ -28,8 +28,6 @@ class Formatter(JsonFormatter):
             **tracing.log_fields(),
         )
         super().add_fields(log_data, record, message_dict)
-        if key := _key_of(log_data.get("aggregate_type")):
-            log_data[key] = log_data.get("aggregate_id")
 
 
 class OnceAMinute(logging.Filter):
@@ -44,9 +42,3 @@ class OnceAMinute(logging.Filter):
         if is_due := record.created - self._logged_at.get(place, 0) > 60:
             self._logged_at[place] = record.created
         return is_due
-
-
-def _key_of(aggregate_type: str | None) -> str | None:
-    """What the aggregate's events call its id. A payment's is `order_id`, so one search finds a whole order."""
-    kinds = events.registry.values()
-    return next((kind._meta.key for kind in kinds if aggregate_type in (kind._meta.aggregate, kind._meta.stream)), None)

@@ -33,7 +33,7 @@ AUTH_PASSWORD_VALIDATORS = [
 
 HTTPS = not env.bool("PLAIN_HTTP", False)
 SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = HTTPS
-SECURE_REDIRECT_EXEMPT = [r"^(healthz|readyz|metrics)/?$"]  # These are asked of each process, past the proxy.
+SECURE_REDIRECT_EXEMPT = [r"^(healthz|livez|readyz|metrics)/?$"]  # These are asked of each process, past the proxy.
 SECURE_HSTS_SECONDS = env.int("HSTS_SECONDS", 365 * 24 * 3600) if HTTPS else 0
 if env.bool("TRUST_X_FORWARDED_PROTO", False):
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
@@ -59,6 +59,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "outbox.middleware.ProbesFromAnyHost",
     "django.middleware.security.SecurityMiddleware",
     "servestatic.middleware.ServeStaticMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -115,7 +116,7 @@ def database(variable: str) -> dict[str, Any]:
     if not env.str(variable, ""):
         return {"ENGINE": "django.db.backends.dummy"}  # A service's workers are given its database alone.
     config: dict[str, Any] = env.db_url(variable)
-    config["ENGINE"] = "config.postgresql"
+    config["ENGINE"] = "outbox.postgresql"
     config["DISABLE_SERVER_SIDE_CURSORS"] = True  # Behind PgBouncer, the next fetch may reach another connection.
     config["OPTIONS"] = {
         "connect_timeout": 5,
@@ -193,7 +194,9 @@ OUTBOX: dict[str, Any] = {
         ],
     },
 }
-OUTBOX |= {key: env.str(f"OUTBOX_{key}") for key in ("MAX_ATTEMPTS", "FIRST_RETRY_DELAY") if f"OUTBOX_{key}" in env}
+for key in ("MAX_ATTEMPTS", "FIRST_RETRY_DELAY", "STALLED_AFTER"):
+    if f"OUTBOX_{key}" in env:
+        OUTBOX[key] = env.str(f"OUTBOX_{key}")
 if api_version := env.str("KAFKA_API_VERSION", ""):
     OUTBOX["CLIENT_OPTIONS"]["api_version"] = tuple(int(part) for part in api_version.split("."))
 
@@ -214,6 +217,7 @@ CELERY_WORKER_POOL = "threads"  # Tasks spend their time waiting for other serve
 CELERY_WORKER_CONCURRENCY = WORKER_THREADS
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BEAT_SCHEDULER = "config.celery:Scheduler"
+PROGRESS_FILE = env.str("PROGRESS_FILE", "")  # The worker or beat touches it, for a probe that starts no Python.
 
 
 def every(seconds: float, task: str, *args: str, **options: str) -> dict[str, Any]:

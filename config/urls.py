@@ -1,7 +1,6 @@
 from django.contrib import admin
-from django.urls import include, path, re_path
+from django.urls import include, path
 
-from operations.metrics.api import Metrics
 from shop.sign_in import limit_guesses
 
 admin.site.site_header = admin.site.site_title = "Orderbox"
@@ -13,13 +12,12 @@ urlpatterns = [
     path("admin/login/", limit_guesses(admin.site.login)),
     path("admin/", admin.site.urls),
     path("", include("config.api.urls")),
-    re_path(r"^metrics/?$", Metrics.as_view()),
     path("", include("shop.urls")),
     path("", include("orders.urls")),
     path("", include("inventory.urls")),
     path("", include("payments.urls")),
 ]
 
-handler400 = "config.api.problems.bad_request"
-handler404 = "config.api.problems.not_found"
-handler500 = "config.api.problems.server_error"
+handler400 = "config.errors.bad_request"
+handler404 = "config.errors.not_found"
+handler500 = "config.errors.server_error"

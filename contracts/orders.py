@@ -56,3 +56,4 @@ class OrderCancelled(OrderEvent):
     """The order will never ship, and whatever is held for it must be let go."""
 
     reason: str
+    by_shop: bool = False  # With the reason customer_request: it was staff who asked.

@@ -1,5 +1,5 @@
-# Prometheus alert rules. Every web process reports the same values, so each rule first folds them into one.
-# The runbook links are relative to the repository: put its address in front of them.
+# Prometheus alert rules. Every process reports the same values, so each rule first folds them into one.
+# The runbook links are relative to Orderbox's repository: put its address in front of them.
 groups:
   - name: orderbox
     rules:
@@ -49,14 +49,6 @@ groups:
         labels: { severity: page }
         annotations:
           summary: "The consumer {{ $labels.consumer }} makes no progress."
-          runbook_url: docs/runbook.md#a-worker-makes-no-progress
-
-      - alert: OrderboxCeleryStalled
-        expr: min by (process) (orderbox_celery_progress_age_seconds) > 60
-        for: 2m
-        labels: { severity: page }
-        annotations:
-          summary: "Celery {{ $labels.process }} makes no progress."
           runbook_url: docs/runbook.md#a-worker-makes-no-progress
 
       - alert: OrderboxConsumerBehind
@@ -115,6 +107,31 @@ groups:
           summary: "Jobs of {{ $labels.name }} wait over five minutes for a worker."
           runbook_url: docs/runbook.md#jobs-wait-or-are-dead
 
+      - alert: OrderboxDebeziumFailing
+        expr: min by (database) (orderbox_debezium_healthy) == 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "The connector or replication slot of {{ $labels.database }} is failing."
+          runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up
+
+      - alert: OrderboxSlotRetainsWal
+        expr: max by (database) (orderbox_debezium_retained_wal_bytes) > 512 * 1024 * 1024
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: "The replication slot of {{ $labels.database }} keeps over 512 MiB of WAL."
+          runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up
+
+      # The shop's own. All that stands above is what `manage.py alert_rules` prints.
+      - alert: OrderboxCeleryStalled
+        expr: min by (process) (orderbox_celery_progress_age_seconds) > 60
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "Celery {{ $labels.process }} makes no progress."
+          runbook_url: docs/runbook.md#a-worker-makes-no-progress
+
       - alert: OrderboxPaymentsUnattended
         expr: max(orderbox_payments_unattended_seconds) > 60
         for: 2m
@@ -146,19 +163,3 @@ groups:
         annotations:
           summary: "Customers have paid for orders that neither ship nor get refunded."
           runbook_url: docs/runbook.md#a-compensation-goes-unanswered
-
-      - alert: OrderboxDebeziumFailing
-        expr: min by (database) (orderbox_debezium_healthy) == 0
-        for: 2m
-        labels: { severity: page }
-        annotations:
-          summary: "The connector or replication slot of {{ $labels.database }} is failing."
-          runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up
-
-      - alert: OrderboxSlotRetainsWal
-        expr: max by (database) (orderbox_debezium_retained_wal_bytes) > 512 * 1024 * 1024
-        for: 5m
-        labels: { severity: page }
-        annotations:
-          summary: "The replication slot of {{ $labels.database }} keeps over 512 MiB of WAL."
-          runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up

@@ -3,9 +3,9 @@ asyncapi: 3.0.0
 info:
   title: Orderbox
   version: '1'
-  description: 'The messages that Orderbox''s services exchange. A value is Avro in Confluent''s framing: a zero byte,
-    the four-byte id of the writer''s schema, and the record. A message can arrive twice or out of order, so tell by ce_id
-    and ce_sequence. A message that is tagged external is another team''s, and has a format of its own.'
+  description: 'A value is JSON, or Avro in Confluent''s framing: a zero byte, the four-byte id of the writer''s schema,
+    and the record. A message can arrive twice or out of order, so tell by ce_id and ce_sequence. A message that is tagged
+    external is another team''s, and has a format of its own.'
 defaultContentType: application/avro
 servers:
   kafka:
@@ -13,7 +13,7 @@ servers:
     protocol: kafka
     variables:
       bootstrap:
-        description: KAFKA_BOOTSTRAP_SERVERS
+        description: A broker's address.
         default: localhost:9092
     bindings:
       kafka:
@@ -382,7 +382,7 @@ components:
       payload:
         schemaFormat: application/vnd.apache.avro+json;version=1.9.0
         schema:
-          $ref: ../contracts/schemas/OrderCancelled/1-633cbb1805739825.avsc
+          $ref: ../contracts/schemas/OrderCancelled/2-ac6d864cc71b8717.avsc
       bindings:
         kafka:
           key:

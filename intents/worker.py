@@ -19,10 +19,9 @@ from django.db.models.functions import Now
 
 from intents import wakeup
 from intents.models import DurableIntent
-from outbox import after_commit, caused_by, tracing
+from outbox import after_commit, atomic, caused_by, tracing
 from outbox.jobs import leases
 from outbox.jobs.leases import MARGIN, LeaseLost
-from outbox.transactions import watched_transaction
 
 logger = logging.getLogger(__name__)
 
@@ -154,7 +153,7 @@ class Worker(Generic[M]):
 
     def _mark_swept(self) -> int:
         """Of the rows that are next in line, mark and count those for which no task was sent a moment ago."""
-        with watched_transaction(self._using):
+        with atomic(self._using):
             # Waiting for a row here, with others locked, could deadlock with a consumer's batch.
             first = list(self.due().select_for_update(skip_locked=True).values_list("pk", flat=True)[: self._max_calls])
             forgotten = Q(swept_at=None) | Q(swept_at__lte=Now() - RESWEEP_AFTER)

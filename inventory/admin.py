@@ -1,62 +1,35 @@
-from hashlib import sha256
 from typing import Any
+from uuid import uuid4
 
-from django import forms
 from django.contrib import admin, messages
-from django.db.models import Q, QuerySet, Value
-from django.db.models.functions import Upper
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.html import format_html, format_html_join
 
 from inventory import services
+from inventory.forms import ProductForm
 from inventory.models import FOLDED_NAME, Product, Reservation, StockDelivery
-from outbox.admin.outages import NamesOutages
-from outbox.admin.paging import BoundedPaginator
-from outbox.admin.read_only import ReadOnlyAdmin, SearchesByUUID
-
-STALE = "Someone else changed this product while the form was open."
-
-
-def fingerprint(product: Product | None) -> str:
-    """Stands for the values that the form would overwrite.
-
-    The version would not do: every order raises it, so a popular product could never be edited.
-    """
-    if product is None:
-        return ""
-    return sha256(f"{product.on_hand} {product.price} {product.name}".encode()).hexdigest()
-
-
-class ProductForm(forms.ModelForm[Product]):
-    seen = forms.CharField(widget=forms.HiddenInput, required=False)
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.initial["seen"] = fingerprint(self.instance if self.instance.pk else None)
+from outbox.admin import LargeTableAdmin, ReadOnlyAdmin
 
 
 @admin.register(Product)
-class ProductAdmin(NamesOutages, admin.ModelAdmin[Product]):
+class ProductAdmin(LargeTableAdmin):
     form = ProductForm
     list_display = ["sku", "name", "price", "on_hand", "reserved", "available"]
-    search_fields = ["sku", "name"]
+    search_fields = ["sku__startswith", "folded_name__startswith"]
     search_help_text = "The start of a SKU or of a name."
     ordering = ["sku"]
     sortable_by = ["sku"]  # An index on the stock would tax every order.
-    paginator = BoundedPaginator
-    show_full_result_count = False
 
-    def get_search_results(
-        self, request: HttpRequest, queryset: QuerySet[Product], search_term: str
-    ) -> tuple[QuerySet[Product], bool]:
-        # Admin's own search looks inside the text, which no index serves.
-        if not (term := search_term.strip()):
-            return queryset, False
-        starts = Q(sku__startswith=term) | Q(sku__startswith=term.upper()) | Q(folded__startswith=Upper(Value(term)))
-        return queryset.alias(folded=FOLDED_NAME).filter(starts), False
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Product]:
+        products: QuerySet[Product] = super().get_queryset(request).alias(folded_name=FOLDED_NAME)
+        return products
 
     def get_fields(self, request: HttpRequest, obj: Product | None = None) -> list[Any]:
-        return ["sku", "name", "price", "on_hand", *(["reserved", "available", "version"] if obj else []), "seen"]
+        if not obj:
+            return ["sku", "name", "price", "on_hand"]
+        for_editing = ["add_stock", "seen", "delivery"] if self.has_change_permission(request, obj) else []
+        return ["sku", "name", "price", "on_hand", *for_editing, "reserved", "available", "version"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Product | None = None) -> list[str]:
         return ["sku", "reserved", "available", "version"] if obj else []
@@ -70,28 +43,26 @@ class ProductAdmin(NamesOutages, admin.ModelAdmin[Product]):
             name=obj.name,
             price=obj.price,
             on_hand=obj.on_hand,
-            only_if=lambda current: fingerprint(current) == form.cleaned_data["seen"],
+            only_if=lambda current: change or current is None,
         )
         obj.pk = saved.pk
+        if change and (quantity := form.cleaned_data["add_stock"]):
+            services.receive(f"admin-{form.cleaned_data['delivery'] or uuid4()}-{quantity}", obj.sku, quantity)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        # Only the service holds the row's lock, so these two cannot be decided while validating the form.
         try:
             return super().changeform_view(request, *args, **kwargs)
-        except services.StaleWrite:
-            reason = STALE
-        except services.BelowReserved as error:
-            reason = str(error)
-        self.message_user(request, f"Nothing was saved. {reason}", messages.ERROR)
-        return HttpResponseRedirect(request.get_full_path())
+        except services.StaleWrite:  # A product that does not exist yet has no row to lock.
+            self.message_user(request, "Nothing was saved. Someone else has just added this SKU.", messages.ERROR)
+            return HttpResponseRedirect(request.get_full_path())
 
 
 @admin.register(Reservation)
-class ReservationAdmin(SearchesByUUID):
+class ReservationAdmin(ReadOnlyAdmin):
     list_display = ["order_id", "status", "created_at"]
     list_filter = ["status"]
     search_fields = ["order_id"]
-    search_help_text = "A whole order id."
+    search_help_text = "An order's id."
     fields = ["order_id", "status", "created_at", "products"]
     ordering = ["-id"]
 
@@ -111,9 +82,3 @@ class StockDeliveryAdmin(ReadOnlyAdmin):
     search_fields = ["delivery_id", "sku"]
     search_help_text = "A whole delivery id or SKU."
     ordering = ["-id"]
-
-    def get_search_results(
-        self, request: HttpRequest, queryset: QuerySet[StockDelivery], search_term: str
-    ) -> tuple[QuerySet[StockDelivery], bool]:
-        term = search_term.strip()
-        return queryset.filter(Q(delivery_id=term) | Q(sku=term)) if term else queryset, False

@@ -9,10 +9,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+import access
 from inventory import catalogue, services
 from inventory.models import Product
 from inventory.serializers import ProductSerializer, ProductWriteSerializer, SkuSerializer
-from outbox.admin import access
 
 IF_MATCH = OpenApiParameter(
     "If-Match", location="header", description='Write only if the product still has this ETag, such as `"3"`.'

@@ -18,8 +18,7 @@ from contracts.inventory import (
 from inventory import queries
 from inventory.catalogue import cache
 from inventory.models import DATABASE, MAX_ON_HAND, Product, Reservation, ReservationLine, StockDelivery
-from outbox import PermanentError, origin, publish
-from outbox.transactions import watched_transaction
+from outbox import PermanentError, atomic, origin, publish
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +45,7 @@ class TooMuchStock(PermanentError):
 
 
 @origin("PUT /products/{sku}", publishes=[ProductChanged])
-@watched_transaction(DATABASE)
+@atomic(DATABASE)
 def put_product(
     *, sku: str, name: str, price: Decimal, on_hand: int, only_if: Precondition | None = None
 ) -> tuple[Product, bool]:
@@ -77,7 +76,7 @@ def announce_catalogue() -> int:
     skus = list(Product.objects.values_list("sku", flat=True))
     for sku in skus:
         # Under the lock, or a price that was read before an edit could get a later number than the edit's.
-        with watched_transaction(DATABASE):
+        with atomic(DATABASE):
             _announce(Product.objects.select_for_update(no_key=True).get(sku=sku))
     return len(skus)
 

@@ -4,7 +4,7 @@ from django.utils.text import Truncator
 from intents.admin import ProgressFilter
 from notifications.jobs import send_mails
 from notifications.models import Mail
-from outbox.admin.with_jobs import WithJobs
+from outbox.admin import WithJobs
 
 
 @admin.register(Mail)
@@ -14,7 +14,7 @@ class MailAdmin(WithJobs):
     list_filter = [ProgressFilter, "status"]
     ordering = ["-pk"]
     search_fields = ["order_id"]
-    search_help_text = "A whole order id."
+    search_help_text = "An order's id."
     fieldsets = [
         (None, {"fields": ["order_id", "kind", "recipient", "subject", "body", "message_id", "created_at"]}),
         ("State", {"fields": ["status", "refusal"]}),

@@ -32,7 +32,8 @@ def shipped(event: OrderShipped) -> Letter:
 
 def cancelled(event: OrderCancelled) -> Letter:
     money = "Anything held on your card or charged to it for this order goes back to you."
-    return _letter(event, Kind.CANCELLED, "is cancelled", f"{REASONS.get(event.reason, '')} {money}".lstrip())
+    reason = "The shop has cancelled it. We are sorry." if event.by_shop else REASONS.get(event.reason, "")
+    return _letter(event, Kind.CANCELLED, "is cancelled", f"{reason} {money}".lstrip())
 
 
 def _letter(event: OrderEvent, kind: Kind, news: str, detail: str) -> Letter:

@@ -7,6 +7,7 @@ import math
 import socket
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from django.conf import settings
 from redis import Redis, RedisError
@@ -24,6 +25,8 @@ def record(role: str) -> None:
         for host in (socket.gethostname(), ANY_HOST):
             marks.set(_key(role, host), "", px=_KEEP_MS)
         marks.execute()
+        if settings.PROGRESS_FILE:
+            Path(settings.PROGRESS_FILE).touch()
 
 
 def age(role: str, host: str = ANY_HOST) -> float:

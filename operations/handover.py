@@ -19,10 +19,9 @@ from notifications.jobs import send_mails
 from notifications.models import Mail
 from orders.models import Order, Step
 from orders.services import close_window
-from outbox import caused_by
+from outbox import atomic, caused_by
 from outbox.jobs.declaring import Task
 from outbox.models import Job
-from outbox.transactions import watched_transaction
 from payments.jobs import settle
 from payments.models import Payment
 from shipping.jobs import book
@@ -55,7 +54,7 @@ def _close(order: Order) -> None:
 
 def _each(rows: QuerySet[Any], act: Callable[[Any], None]) -> None:
     try:
-        with watched_transaction(rows.db):
+        with atomic(rows.db):
             for row in rows.select_for_update(skip_locked=True)[:BATCH_SIZE]:
                 with caused_by(row.cause):
                     act(row)

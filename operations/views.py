@@ -1,44 +1,21 @@
-from typing import Any
-from uuid import UUID
-
-from django.contrib import admin
 from django.contrib.auth.decorators import permission_required
-from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.http import HttpRequest, HttpResponse
 
-from operations.flowmap.diagram import draw
-from operations.flowmap.messages import feeds, messages
-from operations.overview import Overview
-from operations.timeline import Timeline
 from orders.models import Order
-from outbox.flows import steps
+from outbox.admin import pages
+from outbox.monitoring import pasted
 from outbox.probes import Probe
 
 
-@permission_required("outbox.view_outboxevent", raise_exception=True)
-def overview(request: HttpRequest) -> HttpResponse:
-    return _page(request, "overview", title="Overview", overview=Overview())
-
-
-@permission_required(["orders.view_order", "outbox.view_outboxevent"], raise_exception=True)
+@permission_required("orders.view_order", raise_exception=True)
 def timeline(request: HttpRequest, order_id: str) -> HttpResponse:
-    try:
-        key = UUID(order_id.strip())
-    except ValueError:
-        raise Http404 from None
-    order = Probe(Order.objects.filter(pk=key).first)
-    found = Timeline(key)
-    if not (order.value or order.problem or found.entries):
-        raise Http404
-    return _page(
-        request, "timeline", title=f"Timeline of order {key}", order=order.value, timeline=found, bars=found.bars()
-    )
+    """The outbox's page, under the order's state."""
+    if not (order := Probe(_only_order, order_id).value):
+        return pages.timeline(request, order_id, "operations/timeline.html")
+    context = {"title": f"Timeline of order {order.pk}", "order": order, "exists": True}
+    return pages.timeline(request, str(order.pk), "operations/timeline.html", **context)
 
 
-@permission_required("outbox.view_outboxevent", raise_exception=True)
-def flows(request: HttpRequest) -> HttpResponse:
-    return _page(request, "flows", title="Flow map", diagram=draw(steps()), map=messages(steps()), feeds=feeds(steps()))
-
-
-def _page(request: HttpRequest, name: str, **context: Any) -> HttpResponse:
-    return render(request, f"operations/{name}.html", admin.site.each_context(request) | context)
+def _only_order(text: str) -> Order | None:
+    found = Order.objects.filter(pasted.best(Order.objects.all(), ["id"], text))[:2]
+    return found[0] if len(found) == 1 else None

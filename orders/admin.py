@@ -1,15 +1,13 @@
-from uuid import UUID
-
 from django.contrib import admin, messages
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 
-from orders import services
+from orders import saga, services
 from orders.errors import TooLate
 from orders.models import STUCK, Order, Price, Status
-from outbox.admin.read_only import ReadOnlyAdmin
+from outbox.admin import ReadOnlyAdmin, bounded, confirmation
 
 
 class StuckFilter(admin.SimpleListFilter):
@@ -29,7 +27,7 @@ class OrderAdmin(ReadOnlyAdmin):
         "short_id",
         "status",
         "fulfilment",
-        "cancel_reason",
+        "reason",
         "total",
         "created_at",
         "customer_email",
@@ -42,7 +40,7 @@ class OrderAdmin(ReadOnlyAdmin):
     actions = ("cancel",)
     fieldsets = (
         (None, {"fields": ("id", "timeline", "created_at", "customer_id", "customer_email", "address")}),
-        ("Progress", {"fields": ("status", "cancel_reason", "stock_reserved", "payment_authorized", "sequence")}),
+        ("Progress", {"fields": ("status", "reason", "stock_reserved", "payment_authorized", "sequence")}),
         ("Fulfilment", {"fields": ("confirmed_at", "step", "repeats", "ended_at")}),
         ("Basket", {"fields": ("lines", "total", "currency")}),
     )
@@ -54,21 +52,13 @@ class OrderAdmin(ReadOnlyAdmin):
             return orders.filter(due__isnull=False)
         return orders.filter(status=Status.CANCELLED) if request.GET.get("cancel_reason__exact") else orders
 
-    def get_search_results(
-        self, request: HttpRequest, queryset: QuerySet[Order], search_term: str
-    ) -> tuple[QuerySet[Order], bool]:
-        # Django would compare ids as text, reading the whole table. A range uses the primary key.
-        start = search_term.strip().replace("-", "")
-        if not start:
-            return queryset, False
-        try:
-            return queryset.filter(id__range=[UUID(start.ljust(32, digit)) for digit in "0f"]), False
-        except ValueError:
-            return queryset.none(), False
-
     @admin.display(description="Id")
     def short_id(self, order: Order) -> str:
         return str(order.id)[:8]
+
+    @admin.display(description="Cancel reason")
+    def reason(self, order: Order) -> str | None:
+        return "By the shop" if order.cancelled_by_shop else order.get_cancel_reason_display() or None
 
     def fulfilment(self, order: Order) -> str:
         if order.repeats:
@@ -94,24 +84,35 @@ class OrderAdmin(ReadOnlyAdmin):
     def has_cancel_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("orders.change_order")
 
+    def actions_for(self, row: Order) -> list[str]:
+        return ["cancel"] if row.status == Status.PENDING or saga.move_for(row, saga.Input.CUSTOMER_CANCELS) else []
+
     @admin.action(description="Cancel selected orders", permissions=["cancel"])
-    def cancel(self, request: HttpRequest, queryset: QuerySet[Order]) -> None:
-        orders = list(queryset[: self.list_per_page + 1])
+    def cancel(self, request: HttpRequest, queryset: QuerySet[Order]) -> HttpResponse | None:
+        orders = bounded(request, queryset)
         # One click on "select all" would otherwise cancel every open order of the shop, for good.
         if len(orders) > self.list_per_page:
             self.message_user(request, f"Cancel at most {self.list_per_page} orders at a time.", messages.ERROR)
-            return
-        cancelled = 0
-        for order in orders:
-            try:
-                latest = services.request_cancellation(order.id)
-            except TooLate as refusal:
-                self.message_user(request, f"{order}: {refusal}", messages.WARNING)
-                continue
-            if latest.status != order.status:
-                cancelled += 1
-                self.log_change(request, order, "Cancelled.")
-        self.message_user(request, f"Cancelled {cancelled} of {len(orders)} selected.")
+            return None
+        warning = "This is final. Stock and money are let go, and each customer is told that the shop has cancelled."
+        if question := confirmation(request, orders, "Cancel", warning):
+            return question
+        cancelled = sum(self._cancel(request, order) for order in orders)
+        level = messages.SUCCESS if cancelled and cancelled == len(orders) else messages.WARNING
+        self.message_user(request, f"Cancelled {cancelled} of {len(orders)} selected.", level)
+        return None
+
+    def _cancel(self, request: HttpRequest, order: Order) -> bool:
+        try:
+            latest = services.request_cancellation(order.id, by_shop=True)
+        except TooLate as refusal:
+            self.message_user(request, f"{order}: {refusal}", messages.WARNING)
+            return False
+        if order.status == Status.CANCELLED or not latest.cancelled_by_shop:
+            self.message_user(request, f"{order} was already cancelled.", messages.WARNING)
+            return False
+        self.log_change(request, order, "Cancelled.")
+        return True
 
 
 @admin.register(Price)
@@ -119,4 +120,4 @@ class PriceAdmin(ReadOnlyAdmin):
     list_display = ("sku", "name", "amount")
     ordering = ("sku",)
     search_fields = ("sku__startswith",)
-    search_help_text = "The start of a SKU. Case matters. To change a price, edit the product in Inventory."
+    search_help_text = "The start of a SKU. To change a price, edit the product in Inventory."

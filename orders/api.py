@@ -8,11 +8,11 @@ from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+import access
 from orders import checkout, services
 from orders.idempotency import Key
 from orders.models import Order, Status
 from orders.serializers import NewOrderSerializer, OrderSerializer
-from outbox.admin import access
 
 AS_PLACED = {"status": Status.PENDING, "sequence": 1, "cancel_reason": None}
 
@@ -89,7 +89,7 @@ class Orders(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericV
         is_anothers = before.customer_id != request.user.pk
         if is_anothers and not access.may(request.user, "change", Order):
             raise PermissionDenied("Cancelling another customer's order needs the permission orders.change_order.")
-        order = services.request_cancellation(before.id)
+        order = services.request_cancellation(before.id, by_shop=is_anothers)
         if is_anothers and order.status != before.status:
             access.log(request.user, order, "Cancelled through the API.")
         return Response(OrderSerializer(order).data, status=202)

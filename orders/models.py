@@ -58,6 +58,7 @@ class Order(models.Model):
 
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
     cancel_reason = models.CharField(max_length=32, choices=CancelReason, blank=True)
+    cancelled_by_shop = models.BooleanField(db_default=False, default=False, help_text="By staff, not by its customer.")
     stock_reserved = models.BooleanField(default=False)
     payment_authorized = models.BooleanField(default=False)
     step = models.CharField(max_length=24, choices=Step, blank=True)

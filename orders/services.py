@@ -14,11 +14,10 @@ from orders import clock, saga
 from orders.errors import TooLate
 from orders.models import CancelReason, Order, Status, Step
 from orders.saga import Input
-from outbox import PermanentError, caused_by, current_cause, current_job, job, origin, publish
-from outbox.transactions import watched_transaction
+from outbox import PermanentError, atomic, caused_by, current_cause, current_job, job, origin, publish
 
 STATE = (
-    *("status", "cancel_reason", "confirmed_at", "ended_at", "sequence"),
+    *("status", "cancel_reason", "cancelled_by_shop", "confirmed_at", "ended_at", "sequence"),
     *("stock_reserved", "payment_authorized", "step", "repeats", "due", "cause"),
 )
 
@@ -51,10 +50,13 @@ def record_answer(order_id: UUID, answer: Input, tracking_number: str = "") -> N
 
 
 @origin("POST /orders/{id}/cancel", publishes=[OrderCancelled])
-@watched_transaction("orders")
-def request_cancellation(order_id: UUID) -> Order:
+@atomic("orders")
+def request_cancellation(order_id: UUID, *, by_shop: bool = False) -> Order:
     """Cancel an order until its shipment is requested. Asking again changes nothing, so a client can safely retry."""
     order = _lock(order_id)
+    if order.status == Status.CANCELLED:
+        return order
+    order.cancelled_by_shop = by_shop  # Saved only if it is cancelled.
     with caused_by(order.cause):
         if order.status == Status.PENDING:
             _cancel(order, CancelReason.CUSTOMER_REQUEST)
@@ -126,7 +128,7 @@ def _cancel(order: Order, reason: CancelReason) -> None:
     if order.step == Step.WINDOW:
         close_window.cancel(order.id)
     order.cancel_reason = reason
-    _end(order, Status.CANCELLED, OrderCancelled, reason=reason.value)
+    _end(order, Status.CANCELLED, OrderCancelled, reason=reason.value, by_shop=order.cancelled_by_shop)
 
 
 def _end(order: Order, status: Status, kind: type[OrderEvent], **fields: Any) -> None:

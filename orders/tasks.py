@@ -3,10 +3,12 @@ from django.conf import settings
 from django.utils import timezone
 
 from orders.models import IdempotencyKey
-from outbox.retention import delete_in_batches
+
+BATCH_SIZE = 2000  # One long transaction would hold back vacuum, and slow the relay.
 
 
 @shared_task
 def forget_keys() -> None:
-    horizon = timezone.now() - settings.KEEP_IDEMPOTENCY_KEYS
-    delete_in_batches(IdempotencyKey.objects.filter(created_at__lt=horizon).order_by("created_at"))
+    old = IdempotencyKey.objects.filter(created_at__lt=timezone.now() - settings.KEEP_IDEMPOTENCY_KEYS)
+    while IdempotencyKey.objects.filter(pk__in=old.order_by("created_at").values("pk")[:BATCH_SIZE]).delete()[0]:
+        pass

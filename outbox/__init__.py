@@ -1,6 +1,6 @@
 """A transactional outbox and inbox for Django, PostgreSQL and Kafka.
 
-These names, `outbox.testing` and `outbox.avro.Digits` are the public API. Every other module is private.
+These names are the public API, with the modules that docs/adopting.md lists. Every other module is private.
 """
 
 from outbox.causes import caused_by, current_cause
@@ -13,7 +13,7 @@ from outbox.inbox.current import current_record
 from outbox.jobs.current import current_job
 from outbox.jobs.declaring import job
 from outbox.publishing import publish, publish_many
-from outbox.transactions import after_commit
+from outbox.transactions import after_commit, atomic
 
 __all__ = [
     "Change",
@@ -24,6 +24,7 @@ __all__ = [
     "RetryAfter",
     "Unavailable",
     "after_commit",
+    "atomic",
     "caused_by",
     "current_cause",
     "current_job",

@@ -123,6 +123,11 @@ def create_topics(names: Iterable[str], *, as_consumer: bool = False) -> dict[st
     return absent
 
 
+def ping() -> None:
+    with _admin() as admin:
+        admin.list_topics()
+
+
 def explain(name: str, absence: Absence) -> str:
     return f"The topic {name} does not exist or is hidden from us, and {absence.reason}"
 

@@ -78,6 +78,9 @@ class Options:
     max_retry_delay: float = 300.0
     job_threads: Count = 32
 
+    stalled_after: Seconds = 20.0  # Without a heartbeat, which an idle process has too.
+    metrics_token: str = field(default="", repr=False)
+
     # Longer than Kafka's default week, or a record that it has deleted unread would be gone from here too.
     keep_sent: timedelta = timedelta(days=14)
     # A sent row can be republished on its last day, and Kafka then keeps it for another week by default.

@@ -32,12 +32,19 @@ class Pulse:
     """Records that a worker is getting through its passes, and how much it has done, without a write for each."""
 
     def __init__(self, worker: str, using: str) -> None:
-        self._worker = worker
-        self._using = using
+        self.worker = worker
+        self.using = using
+        self.turned_at = time.monotonic()  # When its loop last came round, with or without progress.
+        self.outage = ""
         self._events = self._failures = 0
         self._skips: Counter[Skip] = Counter()
         self._last = -math.inf
         self._lock = threading.Lock()  # A relay's threads share one pulse, and each would write the same counts.
+
+    @property
+    def age(self) -> float:
+        """Seconds since this process's last heartbeat."""
+        return time.monotonic() - self._last
 
     def count(self, *, events: int = 0, failures: int = 0) -> None:
         with self._lock:
@@ -50,10 +57,10 @@ class Pulse:
 
     def beat(self) -> None:
         with self._lock:
-            if time.monotonic() - self._last < _INTERVAL:
+            if self.age < _INTERVAL:
                 return
-            with connections[self._using].cursor() as sql:
-                sql.execute(_BEAT, [self._worker, socket.gethostname(), self._events, self._failures])
+            with connections[self.using].cursor() as sql:
+                sql.execute(_BEAT, [self.worker, socket.gethostname(), self._events, self._failures])
             self._events = self._failures = 0
             self._last = time.monotonic()
         self.save_skips()
@@ -62,8 +69,8 @@ class Pulse:
         with self._lock:
             # Sorted, so that two processes cannot deadlock.
             if rows := sorted((*map(str, skip), count) for skip, count in self._skips.items()):
-                with connections[self._using].cursor() as sql:
-                    sql.execute(_COUNT_SKIPS, [self._worker, *map(list, zip(*rows, strict=True))])
+                with connections[self.using].cursor() as sql:
+                    sql.execute(_COUNT_SKIPS, [self.worker, *map(list, zip(*rows, strict=True))])
                 self._skips.clear()
 
 

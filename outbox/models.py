@@ -54,6 +54,7 @@ class OutboxEvent(models.Model):
     extra_headers = models.JSONField(db_default={})
 
     status = models.TextField(choices=Status, db_default=Status.PENDING)
+    queued_at = models.DateTimeField("queued again at", null=True)
     sent_at = models.DateTimeField(null=True)
     attempts = models.IntegerField(db_default=0, help_text="How often the broker has refused it.")
     retry_at = models.DateTimeField(null=True)
@@ -214,6 +215,24 @@ class ProcessedEvent(models.Model):
         return f"{self.consumer} {self.outcome} {self.event_id}"
 
 
+class HandledMessage(models.Model):
+    """`ProcessedEvent`'s table for admin, which cannot list a model whose key has two columns."""
+
+    event_id = models.TextField(primary_key=True)
+    consumer = models.TextField()
+    outcome = models.TextField(choices=ProcessedEvent.Outcome)
+    failures = models.IntegerField("failed attempts")
+    handled_at = models.DateTimeField()
+
+    class Meta:
+        managed = False
+        db_table = "outbox_processedevent"
+        default_permissions = ["view"]
+
+    def __str__(self) -> str:
+        return f"{self.consumer} {self.outcome} {self.event_id}"
+
+
 class ParkedMessages(models.QuerySet["ParkedMessage"]):
     def behind_gaps(self) -> "ParkedMessages":
         """The messages that wait for an event which has not arrived, rather than for one that is failing."""
@@ -271,6 +290,25 @@ class ParkedMessage(models.Model):
             models.Index(fields=["aggregate_id", "consumer", "state", "sequence", "id"], name="outbox_parked_line"),
             models.Index(fields=["consumer", "retry_at"], condition=Q(state="scheduled"), name="outbox_parked_due"),
         ]
+
+    def __str__(self) -> str:
+        return f"{self.event_type or 'Unreadable message'} for {self.consumer}"
+
+
+class UnparkedMessage(models.Model):
+    """What became of a message that was parked, under the number that it had there."""
+
+    id = models.BigIntegerField(primary_key=True)
+    consumer = models.TextField()
+    event_id = models.TextField()
+    event_type = models.TextField()
+    aggregate_id = models.TextField()
+    outcome = models.TextField(choices=ProcessedEvent.Outcome)
+    failures = models.IntegerField()
+    handled_at = models.DateTimeField(db_default=Now(), db_index=True)
+
+    class Meta:
+        default_permissions = ()
 
     def __str__(self) -> str:
         return f"{self.event_type or 'Unreadable message'} for {self.consumer}"
@@ -377,7 +415,9 @@ class JobLimit(models.Model):
 class Heartbeat(models.Model):
     """When a worker last finished some work, or found that it had none. A stalled one does neither."""
 
-    RELAY = "(relay)"
+    RELAY = "(relay)"  # Any relay, also the one that is a Celery task.
+    RUN_RELAY = "(run_relay)"  # That command alone.
+    JOBS = "(jobs)"
 
     pk = models.CompositePrimaryKey("worker", "host")
     worker = models.TextField(help_text="A consumer's name, or RELAY.")
@@ -389,3 +429,26 @@ class Heartbeat(models.Model):
 
     def __str__(self) -> str:
         return f"{self.worker} on {self.host}"
+
+
+# These have no table. Each gives a page its place on admin's index.
+
+
+class Overview(OutboxEvent):
+    class Meta:
+        proxy = True
+        verbose_name_plural = "overview"
+        default_permissions = ()
+
+
+class Timeline(OutboxEvent):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+
+
+class FlowMap(OutboxEvent):
+    class Meta:
+        proxy = True
+        verbose_name_plural = "flow map"
+        default_permissions = ()

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from django.db.models import Exists, F, Model, OuterRef, Q, QuerySet
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from outbox import wakeups
@@ -14,7 +15,7 @@ from outbox.inbox.ledger import Ledger
 from outbox.inbox.messages import Message
 from outbox.messages import streams
 from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent, Progress
-from outbox.transactions import watched_transaction
+from outbox.transactions import atomic
 
 logger = logging.getLogger(__name__)
 
@@ -97,8 +98,8 @@ def republish(events: QuerySet[OutboxEvent]) -> int:
     """Send events to Kafka again. A consumer that already has one drops it."""
     sent, count, last = events.filter(status=Status.PROCESSED).order_by("position"), 0, 0
     while positions := list(sent.filter(position__gt=last).values_list("position", flat=True)[: BATCH_SIZE * 10]):
-        with watched_transaction(events.db):
-            count += sent.filter(position__in=positions).update(status=Status.PENDING)
+        with atomic(events.db):
+            count += sent.filter(position__in=positions).update(status=Status.PENDING, queued_at=Now())
             if options().relay == "debezium":
                 reinsert(events.db, positions)
         wakeups.send_on_commit(events.db)
@@ -110,7 +111,8 @@ def resend_refused(events: QuerySet[OutboxEvent], *, as_placeholder: bool = Fals
     """Offer refused events to the broker again. A placeholder drops the content, and leaves consumers no gap."""
     # A placeholder can be refused too, and retrying it must not bring back what was discarded.
     discarded = True if as_placeholder else F("discarded")
-    return events.filter(status=Status.REFUSED).update(status=Status.PENDING, retry_at=None, discarded=discarded)
+    refused = events.filter(status=Status.REFUSED)
+    return refused.update(status=Status.PENDING, queued_at=Now(), retry_at=None, discarded=discarded)
 
 
 def log(who: str, what: str, rows: Iterable[Model]) -> None:
@@ -133,7 +135,7 @@ def _locked(messages: QuerySet[ParkedMessage]) -> Iterator[tuple[Ledger, list[Pa
         keys = messages.filter(consumer=name).values_list("pk", "aggregate_type", "aggregate_id")
         while batch := list(keys.filter(pk__gt=last)[:BATCH_SIZE]):
             last = batch[-1][0]
-            with watched_transaction(messages.db):
+            with atomic(messages.db):
                 ledger = Ledger(name, messages.db, [(kind, key) for _, kind, key in batch])
                 yield ledger, list(messages.filter(pk__in=[pk for pk, _, _ in batch]).defer(None))
                 ledger.save()

@@ -8,7 +8,16 @@ from django.utils import timezone
 
 from outbox import consumers
 from outbox.conf import options
-from outbox.models import Heartbeat, Job, OutboxEvent, ParkedMessage, ProcessedEvent, Progress, SkipCount
+from outbox.models import (
+    Heartbeat,
+    Job,
+    OutboxEvent,
+    ParkedMessage,
+    ProcessedEvent,
+    Progress,
+    SkipCount,
+    UnparkedMessage,
+)
 
 BATCH_SIZE = 2000
 BUDGET = 15.0  # Seconds for one table. The next run carries on.
@@ -24,6 +33,9 @@ def clean_up(using: str) -> dict[str, int]:
         "sent events": delete_in_batches(sent.filter(sent_at__lt=now - chosen.keep_sent).order_by("sent_at")),
         "processed ids": delete_in_batches(
             processed.filter(handled_at__lt=now - chosen.keep_processed).order_by("handled_at")
+        ),
+        "records of parked messages": delete_in_batches(
+            UnparkedMessage.objects.using(using).filter(handled_at__lt=now - chosen.keep_processed)
         ),
         "finished jobs": delete_in_batches(finished.filter(ended_at__lt=now - chosen.keep_sent).order_by("ended_at")),
         "locks of keys": delete_in_batches(_idle_locks(using)),

@@ -10,6 +10,10 @@ from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from outbox import events
+
+__all__ = ["call", "continued", "is_on", "log_fields", "span", "traceparent"]
+
 _HEADER = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 _tracer = trace.get_tracer("outbox")
@@ -33,6 +37,8 @@ def traceparent() -> str:
 def log_fields() -> dict[str, str]:
     """The ids of the work at hand, for a log formatter."""
     fields = dict(_ids.get({}))
+    if key := _key_of(fields.get("aggregate_type")):
+        fields[key] = fields.get("aggregate_id", "")
     if header := _current():
         _, fields["trace_id"], fields["span_id"], _ = header.split("-")
     return fields
@@ -94,6 +100,12 @@ def _recorded(name: str, kind: SpanKind, ids: Mapping[str, str], started: int | 
         except Exception as error:
             blame(current, error)
             raise
+
+
+def _key_of(aggregate_type: str | None) -> str | None:
+    """What the aggregate's events call its id. Where several use one name, one search of the logs finds them all."""
+    kinds = list(events.registry.values()) if aggregate_type else ()
+    return next((kind._meta.key for kind in kinds if aggregate_type in (kind._meta.aggregate, kind._meta.stream)), None)
 
 
 def _current() -> str:

@@ -1,6 +1,6 @@
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import _GeneratorContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -67,9 +67,15 @@ def _call_and_log(callback: Callable[[], object], using: str) -> None:
         logger.exception("A callback failed after %s had committed", using)
 
 
+def atomic(using: str = "default") -> "_GeneratorContextManager[None]":
+    """Like `transaction.atomic`, but PostgreSQL ends it if this process freezes, and so frees its locks."""
+    if not isinstance(using, str):
+        raise TypeError("Call it, with or without a database's alias: @atomic().")
+    return atomic_with(using)
+
+
 @contextmanager
-def watched_transaction(using: str, *settings: str) -> Iterator[None]:
-    """A transaction that PostgreSQL ends if this process freezes, so that another can take over its locks."""
+def atomic_with(using: str, *settings: str) -> Iterator[None]:
     watch = f"idle_in_transaction_session_timeout = {round(options().frozen_timeout * 1000)}"
     with transaction.atomic(using=using), connections[using].cursor() as sql:
         sql.execute("; ".join(f"SET LOCAL {setting}" for setting in (watch, *settings)))

@@ -12,6 +12,7 @@ from django.db import connections
 
 from outbox import threads
 from outbox.errors import is_conflict, is_outage, is_timeout
+from outbox.heartbeats import Pulse
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class OutageLog:
     def __init__(self, worker: str) -> None:
         self.worker = worker
         self.failures = 0
+        self.cause = ""
         self._reported_at = 0.0
 
     def failed(self, error: BaseException) -> None:
@@ -64,19 +66,22 @@ class OutageLog:
             logger.warning("%s is paused: %s", self.worker, error)
             self._reported_at = time.monotonic()
         self.failures += 1
+        self.cause = str(error).partition("\n")[0]
 
     def succeeded(self) -> None:
         if self.failures:
             logger.info("%s has resumed", self.worker)
-        self.failures = 0
+        self.failures, self.cause = 0, ""
 
 
-def repeat(step: Callable[[], object], *, worker: str, stop: threading.Event) -> None:
+def repeat(step: Callable[[], object], *, worker: str, stop: threading.Event, pulse: Pulse | None = None) -> None:
     """Call the step until asked to stop. An outage pauses it; any other error is a bug, and ends the process."""
     gc.set_threshold(50_000)  # A batch is that many small objects, and by default each 700 start a collection.
     outages = OutageLog(worker)
     logger.info("%s has started", worker)
     while not stop.is_set():
+        if pulse:
+            pulse.turned_at, pulse.outage = time.monotonic(), outages.cause
         try:
             step()
         except Exception as error:

@@ -4,7 +4,7 @@ from django.http import HttpRequest
 from django.utils.text import Truncator
 
 from intents.admin import ProgressFilter
-from outbox.admin.with_jobs import WithJobs
+from outbox.admin import WithJobs
 from payments.jobs import settle
 from payments.models import Payment, Status
 
@@ -16,8 +16,8 @@ class PaymentAdmin(WithJobs, admin.ModelAdmin[Payment]):
     list_filter = [ProgressFilter, "status"]
     ordering = ["-created_at"]
     sortable_by = ["created_at"]
-    search_fields = ["order_id"]
-    search_help_text = "A whole order id or PaymentIntent id."
+    search_fields = ["order_id", "intent_id"]
+    search_help_text = "The id of an order or of a PaymentIntent."
     fieldsets = [
         (None, {"fields": ["order_id", "customer_id", "amount", "currency", "payment_method", "created_at"]}),
         ("State", {"fields": ["wanted", "status", "failure_reason", "intent_id", "version"]}),
@@ -32,10 +32,3 @@ class PaymentAdmin(WithJobs, admin.ModelAdmin[Payment]):
     @admin.display
     def problem(self, payment: Payment) -> str:
         return Truncator(self.error_of(payment) or payment.failure_reason).chars(80)
-
-    def get_search_results(
-        self, request: HttpRequest, queryset: QuerySet[Payment], search_term: str
-    ) -> tuple[QuerySet[Payment], bool]:
-        if (term := search_term.strip()).startswith("pi_"):
-            return queryset.filter(intent_id=term), False
-        return super().get_search_results(request, queryset, search_term)

@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from outbox.admin.access import may
+from access import may
 from payments import services
 from payments.models import Payment, Status
 

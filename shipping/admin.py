@@ -2,7 +2,7 @@ from django.contrib import admin
 from django.utils.text import Truncator
 
 from intents.admin import ProgressFilter
-from outbox.admin.with_jobs import WithJobs
+from outbox.admin import WithJobs
 from shipping.jobs import book
 from shipping.models import Shipment
 
@@ -15,7 +15,7 @@ class ShipmentAdmin(WithJobs):
     ordering = ["-created_at"]
     sortable_by = ["created_at"]
     search_fields = ["order_id"]
-    search_help_text = "A whole order id."
+    search_help_text = "An order's id."
     fieldsets = [
         (None, {"fields": ["order_id", "destination", "created_at"]}),
         ("State", {"fields": ["status", "carrier_asked", "tracking_number", "refusal_reason"]}),

@@ -5,7 +5,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from config.api.problems import DatabaseUnavailable
-from operations.health import unreachable_databases
+from outbox.monitoring import unreachable_databases
 
 
 class Liveness(APIView):

@@ -9,14 +9,13 @@ A service only raises DRF's exceptions. It names the field at fault in either of
 """
 
 import logging
-import sys
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
 
 from django.core.exceptions import PermissionDenied, RequestDataTooBig
 from django.db import InterfaceError, OperationalError
-from django.http import Http404, HttpRequest, JsonResponse
+from django.http import Http404, JsonResponse
 from rest_framework import exceptions
 from rest_framework.settings import api_settings
 
@@ -72,7 +71,7 @@ def _join(field: str, key: str | int) -> str:
 
 
 def exception_handler(error: BaseException | None, context: object = None) -> JsonResponse | None:
-    """Answer an expected error. None leaves a bug to Django, which logs it and calls `server_error`."""
+    """Answer an expected error. None leaves a bug to Django, which logs it and calls `config.errors.server_error`."""
     match error:
         case exceptions.UnsupportedMediaType():
             return problem(type(error)("", f"{error.detail} Send Content-Type: application/json."))
@@ -88,19 +87,3 @@ def exception_handler(error: BaseException | None, context: object = None) -> Js
             logger.warning("The database is unavailable: %s", error)
             return problem(DatabaseUnavailable())
     return None
-
-
-# Django calls these three for errors outside a DRF view.
-
-
-def bad_request(request: HttpRequest, exception: Exception) -> JsonResponse:
-    detail = "The request's host, query or form is not acceptable."
-    return exception_handler(exception) or problem(exceptions.ParseError(detail, "bad_request"))
-
-
-def not_found(request: HttpRequest, exception: Exception) -> JsonResponse:
-    return problem(exceptions.NotFound("Nothing is at this address. /docs lists the routes."))
-
-
-def server_error(request: HttpRequest) -> JsonResponse:
-    return exception_handler(sys.exception()) or problem(exceptions.APIException(code="server_error"))

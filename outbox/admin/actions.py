@@ -6,12 +6,14 @@ from typing import Any, TypeVar
 from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, DELETION, LogEntry
 from django.contrib.contenttypes.models import ContentType
+from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
 from outbox import repair
 from outbox.admin.base import address
+from outbox.monitoring.words import counted
 
 M = TypeVar("M", bound=Model)
 
@@ -20,15 +22,20 @@ SHOWN = 20
 
 
 def bounded(request: HttpRequest, rows: QuerySet[M]) -> QuerySet[M]:
-    """The oldest of the rows. After a confirmation, only those that it was asked for, whatever has failed since."""
+    """The first 1,000 rows. After a confirmation, only those that it was asked for, whatever has failed since."""
     if "confirmed" in request.POST:
-        rows = rows.filter(pk__in=[pk for pk in request.POST["confirmed"].split(",") if pk.isdecimal()])
+        rows = rows.filter(pk__in=_keys(rows, request.POST["confirmed"]))
     keys = list(rows.order_by("pk").values_list("pk", flat=True)[: LIMIT + 1])
     if len(keys) > LIMIT:
-        messages.warning(
-            request, f"Only the oldest {LIMIT:,} are taken at once. manage.py dead_letters and republish have no limit."
-        )
+        messages.warning(request, f"Only the first {LIMIT:,} are taken at once.")
     return rows.filter(pk__in=keys[:LIMIT]).order_by("pk")
+
+
+def _keys(rows: QuerySet[Any], listed: str) -> list[Any]:
+    try:
+        return [rows.model._meta.pk.to_python(key) for key in listed.split(",") if key]
+    except ValidationError:
+        return []
 
 
 def confirmation(request: HttpRequest, rows: QuerySet[Any], verb: str, warning: str) -> TemplateResponse | None:
@@ -51,10 +58,26 @@ def confirmation(request: HttpRequest, rows: QuerySet[Any], verb: str, warning: 
 
 
 def record(request: HttpRequest, what: str, rows: Sequence[Model], *, otherwise: str, gone: bool = False) -> None:
-    """Log what was done to the rows and tell the operator, or say why there was nothing to do."""
+    """For a repair that is complete when its transaction commits."""
+    if log(request, what, rows, otherwise=otherwise, gone=gone):
+        messages.success(request, f"{what} {count_of(rows)}.")
+
+
+def record_queued(request: HttpRequest, what: str, rows: Sequence[Model], said: str, *, otherwise: str) -> None:
+    """For one that only gives the relay work, and so cannot promise a result."""
+    if log(request, what, rows, otherwise=otherwise):
+        messages.info(request, f"{said.format(count_of(rows))}: queued for the relay, and pending until Kafka answers.")
+
+
+def count_of(rows: Sequence[Model]) -> str:
+    return counted(len(rows), rows[0]._meta.verbose_name, rows[0]._meta.verbose_name_plural)
+
+
+def log(request: HttpRequest, what: str, rows: Sequence[Model], *, otherwise: str, gone: bool = False) -> bool:
+    """Note who did it, in admin's history and in the log. If there are no rows, tell the operator why."""
     if not rows:
         messages.warning(request, f"Nothing was done. {otherwise}")
-        return
+        return False
     repair.log(request.user.get_username(), what, rows)
     LogEntry.objects.bulk_create(
         LogEntry(
@@ -67,7 +90,4 @@ def record(request: HttpRequest, what: str, rows: Sequence[Model], *, otherwise:
         )
         for row in rows
     )
-    meta = rows[0]._meta
-    messages.success(
-        request, f"{what} {len(rows):,} {meta.verbose_name if len(rows) == 1 else meta.verbose_name_plural}."
-    )
+    return True

@@ -3,16 +3,18 @@
 from collections.abc import Iterable
 from typing import Any
 
+from django.contrib.admin.utils import unquote
 from django.contrib.admin.views.main import ChangeList
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.urls import reverse
+from django.urls import URLPattern, reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from outbox.admin.filters import chosen_database
-from outbox.admin.read_only import ReadOnlyAdmin
+from outbox.admin.tables import ReadOnlyAdmin
 from outbox.conf import databases
+from outbox.monitoring.views import outside_transactions
 
 
 def address(row: Model) -> str:
@@ -36,37 +38,44 @@ def table(pairs: Iterable[tuple[str, str]]) -> SafeString:
     return format_html("<table>{}</table>", format_html_join("", "<tr><th>{}</th><td>{}</td></tr>", pairs))
 
 
+def timeline_url(key: str, aggregate_type: str = "") -> str:
+    query = {"q": key} | ({"type": aggregate_type} if aggregate_type else {})
+    return reverse("admin:outbox_timeline_changelist", query=query)
+
+
 class _ChangeList(ChangeList):
+    """No link of Django's own leaves the chosen database."""
+
+    def get_queryset(self, request: HttpRequest, *args: Any, **kwargs: Any) -> QuerySet[Any]:
+        rows: QuerySet[Any] = super().get_queryset(request, *args, **kwargs)
+        filters = self.get_filters_params()
+        self.has_active_filters = bool(filters.keys() - {"database"})
+        self.clear_all_filters_qs = self.get_query_string({"database": chosen_database(request)}, remove=filters)
+        return rows
+
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        self.full_result_count = self.result_count  # Hides "Show all", whose address cannot be changed.
+
     def url_for_result(self, result: Model) -> str:
         return url_of(result)
 
 
 class PerDatabaseAdmin(ReadOnlyAdmin):
     ordering = ["-pk"]
-    change_form_template = "outbox/row.html"
+    object_history_template = "outbox/history.html"
 
-    class Media:
-        css = {"all": ["outbox/console.css"]}
-
-    def actions_for(self, row: Any) -> list[str]:
-        """The names of the actions that the row's own page offers."""
-        return []
+    def get_urls(self) -> list[URLPattern]:
+        patterns = super().get_urls()
+        for pattern in patterns:  # A repair has to commit before its result can be waited for.
+            pattern.callback = outside_transactions(pattern.callback)
+        return patterns
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).using(chosen_database(request))
 
-    def get_search_results(
-        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
-    ) -> tuple[QuerySet[Any], bool]:
-        # Django's own search splits at spaces and ignores case, and then no index can serve it.
-        term = search_term.strip()
-        return (queryset.filter(aggregate_id=term) if term and self.search_fields else queryset), False
-
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
-        alias, _, pk = object_id.rpartition(".")
-        if alias not in databases() or not pk.isdecimal():
-            return None
-        return self.model._default_manager.using(alias).filter(pk=pk).first()
+        return row_at(self.model, object_id)
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return _ChangeList
@@ -75,19 +84,29 @@ class PerDatabaseAdmin(ReadOnlyAdmin):
         title = f"{str(self.opts.verbose_name_plural).capitalize()} in {chosen_database(request)}"
         return super().changelist_view(request, {"title": title, **(extra_context or {})})
 
+    def history_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        whole = list_url(self.model, self.database_for(request, object_id))
+        return super().history_view(request, object_id, {"whole_list_url": whole, **(extra_context or {})})
+
     def database_for(self, request: HttpRequest, object_id: str | None) -> str:
-        alias = (object_id or "").rpartition(".")[0]
+        alias = unquote(object_id or "").rpartition(".")[0]
         return alias if alias in databases() else chosen_database(request)
 
     def other_lists(self) -> list[tuple[str, str]]:
         return [(alias, list_url(self.model, alias)) for alias in databases()]
 
-    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        row, allowed = context["original"], self.get_actions(request)
-        offered = [name for name in self.actions_for(row) if name in allowed]
-        context |= {
+    def _links_of(self, row: Model) -> dict[str, str]:
+        key = getattr(row, "aggregate_id", "")
+        return {
             "address": address(row),
-            "list_url": list_url(self.model, row._state.db, q=getattr(row, "aggregate_id", "")),
-            "buttons": [(name, getattr(self, name).short_description) for name in offered],
+            "whole_list_url": list_url(self.model, row._state.db),
+            "list_url": list_url(self.model, row._state.db, q=key),
+            "timeline_url": timeline_url(key) if key else "",
         }
-        return super().render_change_form(request, context, *args, **kwargs)
+
+
+def row_at(model: Any, row_address: str) -> Any:
+    alias, _, pk = row_address.rpartition(".")
+    if alias not in databases() or not (pk.isascii() and pk.isdecimal()):
+        return None
+    return model._default_manager.using(alias).filter(pk=pk).first()

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from outbox import codecs, events, repair
-from outbox.admin.actions import bounded, confirmation, record
+from outbox.admin.actions import bounded, confirmation, record_queued
 from outbox.admin.base import PerDatabaseAdmin, block, table
 from outbox.admin.filters import ColumnFilter, DatabaseFilter
 from outbox.messages import streams
@@ -61,12 +61,12 @@ class SentFilter(admin.SimpleListFilter):
 class OutboxEventAdmin(PerDatabaseAdmin):
     list_display = ["event_type", "aggregate_id", "sequence", "status", "created_at", "sent_at"]
     list_filter = [DatabaseFilter, "status", TypeFilter, SentFilter]
-    search_fields = ["aggregate_id"]
-    search_help_text = "The whole id of an aggregate, such as an order."
+    search_fields = ["aggregate_id", "id"]
+    search_help_text = "The id of an aggregate or of an event."
     fields = [
         ("event_type", "id"),
         ("aggregate_type", "aggregate_id", "whole_topic", "sequence"),
-        ("status", "created_at", "sent_at"),
+        ("status", "created_at", "queued_at", "sent_at"),
         "decoded_payload",
         "message_headers",
         ("attempts", "retry_at", "discarded"),
@@ -101,14 +101,14 @@ class OutboxEventAdmin(PerDatabaseAdmin):
         sent = bounded(request, queryset.filter(status=Status.PROCESSED))
         rows = list(sent)
         repair.republish(sent)
-        record(request, "Republished", rows, otherwise="Only an event that has been sent can be sent again.")
+        record_queued(request, "Republished", rows, "{}", otherwise="Only a sent event can be sent again.")
 
     @admin.action(description="Retry after a refusal", permissions=["republish"])
     def retry(self, request: HttpRequest, queryset: QuerySet[OutboxEvent]) -> None:
         refused = bounded(request, queryset.filter(status=Status.REFUSED))
         rows = list(refused)
         repair.resend_refused(refused)
-        record(request, "Retried", rows, otherwise=ONLY_REFUSED)
+        record_queued(request, "Retried", rows, "{}", otherwise=ONLY_REFUSED)
 
     @admin.action(description="Discard after a refusal", permissions=["republish"])
     def discard(self, request: HttpRequest, queryset: QuerySet[OutboxEvent]) -> HttpResponse | None:
@@ -118,5 +118,5 @@ class OutboxEventAdmin(PerDatabaseAdmin):
             return question
         rows = list(refused)
         repair.resend_refused(refused, as_placeholder=True)
-        record(request, "Discarded", rows, otherwise=ONLY_REFUSED)
+        record_queued(request, "Discarded", rows, "A placeholder for {}", otherwise=ONLY_REFUSED)
         return None

@@ -1,20 +1,22 @@
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, cast
-from uuid import UUID
 
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 from django.utils.text import Truncator
 
 from outbox import codecs
+from outbox.admin import retries
 from outbox.admin.actions import bounded, confirmation, record
 from outbox.admin.base import PerDatabaseAdmin, block
 from outbox.admin.filters import ColumnFilter, DatabaseFilter, ErrorFilter, chosen_database
 from outbox.jobs import declaring, repair
 from outbox.models import Job, Jobs
+from outbox.monitoring import history, pasted
+
+MAX_FOUND = 10_000
 
 
 class NameFilter(ColumnFilter):
@@ -39,7 +41,7 @@ class JobAdmin(PerDatabaseAdmin):
     list_display = ["name", "badge", "key", "due_at", "failures", "problem", "created_at"]
     list_filter = [DatabaseFilter, "state", RetryingFilter, NameFilter, ErrorFilter]
     search_fields = ["key"]
-    search_help_text = "The whole key or id of a job that is unfinished or dead."
+    search_help_text = "An unfinished or dead job's key or id, or the id of the aggregate that caused a job."
     actions = ["retry", "discard"]
     fieldsets = [
         (None, {"fields": [("badge", "failures", "losses"), "reason", ("created_at", "due_at")]}),
@@ -53,12 +55,19 @@ class JobAdmin(PerDatabaseAdmin):
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Job], search_term: str
     ) -> tuple[QuerySet[Job], bool]:
-        if not (term := search_term.strip().replace("\0", "")):
+        if not search_term.strip():
             return queryset, False
-        found = Q(key=term)
-        with suppress(ValueError):
-            found |= Q(id=UUID(term)) | Q(key=str(UUID(term)))
-        return queryset.filter(found, state__in=Job.UNSETTLED), False
+        # Only these have an index on their key. A finished job is found through the event that caused it.
+        unsettled = self.get_queryset(request).filter(state__in=Job.UNSETTLED)
+        by_key = pasted.best(unsettled.exclude(key=""), ["key"], search_term)
+        found = unsettled.exclude(key="").filter(by_key).values_list("pk", flat=True)[:MAX_FOUND]
+        caused = self.get_queryset(request).filter(causation_id__in=history.event_ids_for(search_term))
+        keys = [*found, *caused.exclude(causation_id="").values_list("pk", flat=True)[:MAX_FOUND]]
+        if not keys:
+            keys += unsettled.filter(pasted.best(unsettled, ["id"], search_term)).values_list("pk", flat=True)[
+                :MAX_FOUND
+            ]
+        return queryset.filter(pk__in=keys), False
 
     @admin.display(description="State")
     def badge(self, row: Job) -> str:
@@ -93,7 +102,7 @@ class JobAdmin(PerDatabaseAdmin):
     @admin.action(description="Retry", permissions=["repair"])
     def retry(self, request: HttpRequest, queryset: Any) -> None:
         retried = repair.retry(cast(Jobs, bounded(request, queryset.failed())))
-        record(request, "Retried", retried, otherwise="Only a dead job, or one that waits for a retry, can be retried.")
+        retries.report(request, retried, otherwise="Only a dead job, or one that waits for a retry, can be retried.")
 
     @admin.action(description="Discard", permissions=["repair"])
     def discard(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:

@@ -1,20 +1,26 @@
 from typing import Any
 
 from django.contrib import admin, messages
+from django.contrib.admin.models import LogEntry
+from django.contrib.contenttypes.models import ContentType
+from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils.html import format_html
 from django.utils.text import Truncator
 
 from outbox import consumers, repair
-from outbox.admin import dead_letters
-from outbox.admin.actions import bounded, confirmation, record
-from outbox.admin.base import PerDatabaseAdmin, block, table
+from outbox.admin import dead_letters, retries
+from outbox.admin.actions import bounded, confirmation, record, record_queued
+from outbox.admin.base import PerDatabaseAdmin, block, list_url, row_at, table, timeline_url
 from outbox.admin.filters import ConsumerFilter, DatabaseFilter, ErrorFilter
 from outbox.inbox import envelopes
 from outbox.inbox.records import Record
-from outbox.models import ParkedMessage, ParkedMessages
+from outbox.models import ParkedMessage, ParkedMessages, UnparkedMessage
+from outbox.monitoring.views import outside_transactions
+from outbox.monitoring.waits import reason_for_waiting
 
 State = ParkedMessage.State
 
@@ -34,8 +40,8 @@ class GapFilter(admin.SimpleListFilter):
 class ParkedMessageAdmin(PerDatabaseAdmin):
     list_display = ["message", "badge", "consumer", "aggregate_id", "sequence", "attempts", "problem", "parked_at"]
     list_filter = [DatabaseFilter, "state", GapFilter, ConsumerFilter, ErrorFilter]
-    search_fields = ["aggregate_id"]
-    search_help_text = "The whole id of an aggregate, such as an order."
+    search_fields = ["aggregate_id", "event_id"]
+    search_help_text = "The id of an aggregate or of an event."
     actions = ["retry", "discard", "fill_gaps", "skip_gaps"]
     fieldsets = [
         (None, {"fields": [("badge", "attempts", "retry_at"), "reason", ("consumer", "parked_at")]}),
@@ -46,10 +52,26 @@ class ParkedMessageAdmin(PerDatabaseAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         grouped = self.admin_site.admin_view(lambda request: dead_letters.page(request, self))
-        return [path("dead-letters/", grouped, name="outbox_dead_letters"), *super().get_urls()]
+        return [path("dead-letters/", outside_transactions(grouped), name="outbox_dead_letters"), *super().get_urls()]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[ParkedMessage]:
         return super().get_queryset(request).defer("value", "packed_headers", "traceback")
+
+    def _get_obj_does_not_exist_redirect(self, request: HttpRequest, opts: Any, object_id: str) -> HttpResponse:
+        """Admin would ask whether it was deleted. A parked message goes when it has been dealt with."""
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        row = row_at(UnparkedMessage, object_id)
+        actions = LogEntry.objects.filter(content_type=ContentType.objects.get_for_model(ParkedMessage))
+        context = {
+            **self.admin_site.each_context(request),
+            "title": str(row or "No such parked message"),
+            "row": row,
+            "whole_list_url": list_url(ParkedMessage, self.database_for(request, object_id)),
+            "timeline_url": timeline_url(row.aggregate_id) if row else "",
+            "actions": actions.filter(object_id=object_id).select_related("user").order_by("pk"),
+        }
+        return TemplateResponse(request, "outbox/unparked.html", context, status=200 if row else 404)
 
     @admin.display
     def message(self, row: ParkedMessage) -> str:
@@ -67,9 +89,7 @@ class ParkedMessageAdmin(PerDatabaseAdmin):
     def reason(self, row: ParkedMessage) -> str:
         if row.state != State.WAITING:
             return block(row.error or "Its turn has come.")
-        if gaps := repair.gaps(_only(row)):
-            return f"An event of its aggregate before number {gaps[0].sequence} has not arrived."
-        return "An earlier message of its aggregate is parked."
+        return reason_for_waiting(row)
 
     @admin.display
     def payload(self, row: ParkedMessage) -> str:
@@ -105,7 +125,7 @@ class ParkedMessageAdmin(PerDatabaseAdmin):
     @admin.action(description="Retry", permissions=["repair"])
     def retry(self, request: HttpRequest, queryset: ParkedMessages) -> None:
         retried = repair.retry(bounded(request, queryset.exclude(state=State.WAITING)))
-        record(request, "Retried", retried, otherwise="Only a dead or scheduled message can be retried.")
+        retries.report(request, retried, otherwise="Only a dead or scheduled message can be retried.")
 
     @admin.action(description="Discard", permissions=["repair"])
     def discard(self, request: HttpRequest, queryset: ParkedMessages) -> HttpResponse | None:
@@ -124,7 +144,9 @@ class ParkedMessageAdmin(PerDatabaseAdmin):
             if sum(repair.republish(events) for events in repair.missing_events(row))
         ]
         nothing = "Either there is no gap, or no outbox has sent what is missing: it is pending, refused or deleted."
-        record(request, "Republished what is missing before", filled, otherwise=nothing)
+        record_queued(
+            request, "Republished what is missing before", filled, "What is missing before {}", otherwise=nothing
+        )
 
     @admin.action(description="Skip the gap", permissions=["repair"])
     def skip_gaps(self, request: HttpRequest, queryset: ParkedMessages) -> HttpResponse | None:

@@ -10,13 +10,13 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
 
-from outbox.admin.read_only import SearchesByUUID
+from outbox.admin.tables import ReadOnlyAdmin
 from outbox.jobs.declaring import Task
 from outbox.models import Job
 
 
-class WithJobs(SearchesByUUID):
-    """Gives each row a `job_error`. The key is the search field."""
+class WithJobs(ReadOnlyAdmin):
+    """Gives each row a `job_error`. The key is the first of the search fields."""
 
     task: ClassVar[Task]
 

@@ -110,6 +110,10 @@ def require_access_to_topic(url: str, topic: str, names: list[str]) -> None:
         )
 
 
+def ping() -> None:
+    _ask(_client(options().schema_registry_url, FETCH_TIMEOUT).get_compatibility)
+
+
 def _ask(call: Callable[[], Any]) -> tuple[int, Any]:
     """The HTTP status and the answer, which is None for a refusal."""
     try:

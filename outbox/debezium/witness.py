@@ -15,7 +15,7 @@ from outbox.errors import Unavailable
 from outbox.heartbeats import pulse
 from outbox.inbox.client import Client
 from outbox.models import Heartbeat, Offset
-from outbox.transactions import watched_transaction
+from outbox.transactions import atomic
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class Witness:
         ids = [dict(record.headers).get("ce_id") or b"" for batch in batches.values() for record in batch]
         if batches:
             reached = [self._offset(partition, batch[-1].offset + 1) for partition, batch in batches.items()]
-            with watched_transaction(self.using):
+            with atomic(self.using):
                 queries.take_turn(self.using)
                 self._pulse.count(events=queries.mark_seen(self.using, [i.decode() for i in ids if _UUID.fullmatch(i)]))
                 Offset.objects.using(self.using).bulk_create(
@@ -112,7 +112,7 @@ class Witness:
         if self._verdict_at is not None and all(
             (kafka.position(partition, broker.REQUEST_MS) or 0) >= end for partition, end in self._verdict_at.items()
         ):
-            with watched_transaction(self.using):
+            with atomic(self.using):
                 queries.take_turn(self.using)
                 if count := queries.reinsert(self.using, queries.with_successors(self.using, self._suspects)):
                     logger.warning("Debezium passed %d events of %s by. They are being sent again", count, self.using)

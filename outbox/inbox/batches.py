@@ -21,7 +21,7 @@ from outbox.inbox.offsets import Positions
 from outbox.inbox.records import Record
 from outbox.inbox.watchdog import Watchdog
 from outbox.models import ParkedMessage
-from outbox.transactions import shield_callbacks, watched_transaction
+from outbox.transactions import atomic, shield_callbacks
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
@@ -49,7 +49,7 @@ def consume(consumer: Consumer, records: list[Record], positions: Positions) -> 
     def commit(taken: Sequence[Record], watchdog: Watchdog, *, alone: bool) -> None:
         messages = envelopes.read(consumer, list(taken))
         ends = {(record.topic, record.partition): record.offset + 1 for record in taken}
-        with watched_transaction(consumer.using):
+        with atomic(consumer.using):
             delivery = Delivery(consumer, (message.aggregate for message in messages), watchdog, guarded=alone)
             delivery.receive(messages)
             delivery.save()
@@ -64,7 +64,7 @@ def retry_due(consumer: Consumer) -> int:
     """Offer the parked messages that are due, and what waits behind them. Return how many were due."""
 
     def commit(taken: Sequence[tuple[int, str, str]], watchdog: Watchdog, *, alone: bool) -> None:
-        with watched_transaction(consumer.using):
+        with atomic(consumer.using):
             delivery = Delivery(consumer, ((kind, key) for _, kind, key in taken), watchdog, guarded=True)
             # Read again under the locks: another process may have made these attempts while this one waited.
             parked = ParkedMessage.objects.using(consumer.using).filter(pk__in=[pk for pk, _, _ in taken])

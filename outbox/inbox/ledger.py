@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from outbox.inbox.messages import Aggregate, Identity, Message
-from outbox.models import ParkedMessage, ProcessedEvent
+from outbox.models import ParkedMessage, ProcessedEvent, UnparkedMessage
 
 CLOCK_SKEW = timedelta(minutes=5)  # Between a producer's database and a consumer.
 SHARED = -1  # In place of a source: several may be using one counter, so no number can be waited for or called old.
@@ -60,6 +60,7 @@ _FORGET = """
     WHERE (consumer, aggregate_type, aggregate_id) = (%s, line.type, line.id)
 """
 
+_KEPT_OF_A_PARKED_MESSAGE = ("id", "consumer", "event_id", "event_type", "aggregate_id")
 _CHANGING = [
     "event_id",
     "event_type",
@@ -146,7 +147,7 @@ class Ledger:
         self._using = using
         self._processed: list[tuple[str, int, str, int, datetime]] = []
         self._new_rows: list[ParkedMessage] = []
-        self._finished_rows: list[int] = []
+        self._unparked: list[UnparkedMessage] = []
         # In sorted order, so that two transactions cannot each hold what the other needs.
         types, ids = (list(column) for column in zip(*sorted(set(aggregates)), strict=True))
         with connections[using].cursor() as sql:
@@ -177,7 +178,8 @@ class Ledger:
             line.only_a_lock = False
             line.blockers.pop(message.id, None)
             line.moved = True
-            self._finished_rows.append(message.row.pk)
+            kept = {name: getattr(message.row, name) for name in _KEPT_OF_A_PARKED_MESSAGE}
+            self._unparked.append(UnparkedMessage(**kept, outcome=outcome, failures=failures))
 
     def park(self, row: ParkedMessage) -> None:
         self.lines[row.aggregate_type, row.aggregate_id].only_a_lock = False
@@ -189,8 +191,9 @@ class Ledger:
     def save(self) -> None:
         name, using = self._consumer, self._using
         ParkedMessage.objects.using(using).bulk_create(self._new_rows)
-        if self._finished_rows:
-            ParkedMessage.objects.using(using).filter(pk__in=self._finished_rows).delete()
+        if self._unparked:
+            ParkedMessage.objects.using(using).filter(pk__in=[row.pk for row in self._unparked]).delete()
+            UnparkedMessage.objects.using(using).bulk_create(self._unparked, ignore_conflicts=True)
         with connections[using].cursor() as sql:
             if self._processed:
                 sql.execute(_RECORD, [name, *map(list, zip(*self._processed, strict=True))])

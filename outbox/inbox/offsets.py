@@ -9,7 +9,7 @@ from outbox.consumers import Consumer
 from outbox.inbox.client import Log, Partition
 from outbox.messages import streams
 from outbox.models import MissedRange, Offset
-from outbox.transactions import watched_transaction
+from outbox.transactions import atomic
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def reconcile(consumer: Consumer, stored: Offset, log: Log) -> int:
     # What is left of a truncated log has been applied, and nothing would tell a record without an id from a new one.
     at_end = replaced == MissedRange.Cause.TRUNCATED and streams.named(stored.topic) in consumer._foreign
     position = log.end if at_end else log.start
-    with watched_transaction(consumer.using):
+    with atomic(consumer.using):
         if not _unchanged(consumer, stored).update(next_offset=position, topic_id=log.topic_id):
             raise Fenced
         # Nobody can tell any more how far a replaced log went, so even a consumer that had caught up reports it.
@@ -82,7 +82,7 @@ def reconcile(consumer: Consumer, stored: Offset, log: Log) -> int:
 
 def retire(consumer: Consumer, stored: Offset) -> None:
     """Drop the offset of a partition that its recreated topic does not have, and report the loss."""
-    with watched_transaction(consumer.using):
+    with atomic(consumer.using):
         if _unchanged(consumer, stored).delete()[0]:
             _report(consumer, stored, MissedRange.Cause.RECREATED, None)
 

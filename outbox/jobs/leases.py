@@ -12,7 +12,7 @@ from uuid import UUID, uuid4
 
 from django.db import connections
 
-from outbox.transactions import watched_transaction
+from outbox.transactions import atomic
 
 MARGIN = timedelta(seconds=2)  # A lease covers one call and the write that follows it.
 RENEWAL = "due_at = statement_timestamp() + %(term)s"
@@ -45,7 +45,7 @@ class Table(NamedTuple):
         self, using: str, key: object, lease: UUID | None, changes: str = "lease = lease", **parameters: Any
     ) -> Iterator[None]:
         """A transaction that begins by locking and changing the row, provided that it still has this lease."""
-        with watched_transaction(using):
+        with atomic(using):
             with connections[using].cursor() as sql:
                 sql.execute(
                     f"UPDATE {self.name} SET {changes} WHERE {self.key} = %(key)s AND lease = %(lease)s",

@@ -8,7 +8,7 @@ from django.db.models.functions import Coalesce, Now
 from outbox import wakeups
 from outbox.jobs.declaring import tasks_of
 from outbox.models import Job, Jobs
-from outbox.transactions import watched_transaction
+from outbox.transactions import atomic
 
 BATCH_SIZE = 200
 
@@ -35,7 +35,7 @@ def discard(jobs: QuerySet[Job]) -> list[Job]:
 def _change(jobs: QuerySet[Job], **changes: Any) -> list[Job]:
     changed: list[Job] = []
     while True:
-        with watched_transaction(jobs.db):
+        with atomic(jobs.db):
             rest = jobs.filter(pk__gt=changed[-1].pk if changed else 0).order_by("pk")
             if not (batch := list(rest.select_for_update().defer("arguments", "traceback")[:BATCH_SIZE])):
                 return changed

@@ -10,8 +10,10 @@ from django.db import connections
 from outbox import wakeups
 from outbox.conf import options
 from outbox.errors import is_outage
+from outbox.heartbeats import pulse
 from outbox.jobs import borrowing
 from outbox.jobs.worker import Worker
+from outbox.models import Heartbeat
 from outbox.workers import repeat, side_by_side
 
 logger = logging.getLogger(__name__)
@@ -25,8 +27,16 @@ def serve(aliases: list[str], stop: threading.Event) -> None:
 
 def _work(using: str, worker: Worker, stop: threading.Event) -> None:
     borrowing.bypass_the_pool_in_this_thread(using)
+    own = pulse(Heartbeat.JOBS, using)
+
+    def step() -> None:
+        pause = worker.run_once()
+        if not worker.is_stuck():
+            own.beat()
+        worker.wakeup.wait(pause)
+
     with closing(worker), closing(connections[using]):
-        repeat(lambda: worker.wakeup.wait(worker.run_once()), worker=f"The worker of {using}", stop=stop)
+        repeat(step, worker=f"The worker of {using}", stop=stop, pulse=own)
         _let_running_jobs_end(worker)
 
 

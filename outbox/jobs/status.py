@@ -29,7 +29,10 @@ _STATUS = f"""
         ), interval '0'),
         (SELECT {queries.COUNT_LEASES} FROM outbox_job WHERE name = asked.name AND state = 'running'),
         {_COUNT.format("ended_at IS NULL AND error <> ''")},
-        {_COUNT.format("state = 'dead'")}
+        {_COUNT.format("state = 'dead'")},
+        coalesce((SELECT statement_timestamp() - min(started_at) FROM (
+            SELECT started_at FROM outbox_job WHERE name = asked.name AND ended_at IS NULL AND error <> '' LIMIT 1000
+        ) some_), interval '0')
     FROM unnest(%s::text[]) asked (name) ORDER BY name
 """
 
@@ -41,6 +44,7 @@ class JobStatus(NamedTuple):
     running: int
     retrying: int
     dead: int
+    longest_failing: timedelta  # Since the first attempt of a job that is still being retried.
 
 
 def of_database(using: str) -> list[JobStatus]:

@@ -90,6 +90,10 @@ class Worker:
     def is_busy(self) -> bool:
         return bool(self._running)
 
+    def is_stuck(self) -> bool:
+        """Whether threads that hang have left it none for a job."""
+        return not (self._running or self._free())
+
     def close(self) -> None:
         self._threads.close()
 

@@ -13,7 +13,7 @@ from outbox.relay import queries, stranded
 from outbox.relay.producers import Refused, TopicRefused
 from outbox.relay.publisher import Publisher
 from outbox.relay.queries import Outgoing
-from outbox.transactions import watched_transaction
+from outbox.transactions import atomic_with
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Relay:
             queries.requeue_due(self.using)
             stranded.report(self.using)
             self._next_requeue = time.monotonic() + options().poll_interval / 2
-        with watched_transaction(self.using, *queries.SETTINGS):
+        with atomic_with(self.using, *queries.SETTINGS):
             events, more = queries.claim(self.using, options().relay_batch_size)
             settled, outage = self._send(events)
         self.behind = more or settled < len(events)

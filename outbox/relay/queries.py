@@ -46,7 +46,15 @@ _SENDABLE = """
 _LINE = f"outbox_event event WHERE shard BETWEEN number AND number AND {_SENDABLE} ORDER BY shard, position"
 
 _HEADS = f"""
-    generate_series(0, {2 * SHARDS - 1}) number, LATERAL (SELECT position, created_at FROM {_LINE} LIMIT 1) head
+    generate_series(0, {2 * SHARDS - 1}) number,
+    LATERAL (SELECT position, created_at, queued_at FROM {_LINE} LIMIT 1) head
+"""
+
+# An event that is queued again has waited only since then. It goes to the head of its shard, and may hide older ones.
+_OLDEST = f"""
+    SELECT clock_timestamp() - min(CASE WHEN head.queued_at IS NULL THEN head.created_at ELSE (
+        SELECT min(since) FROM (SELECT coalesce(queued_at, created_at) AS since FROM {_LINE} LIMIT 200) behind
+    ) END) FROM {_HEADS}
 """
 
 PENDING_SAMPLE = f"""
@@ -148,7 +156,7 @@ def requeue_due(using: str) -> None:
 
 def oldest_sendable_age(using: str) -> timedelta:
     with connections[using].cursor() as sql:
-        sql.execute(f"SELECT clock_timestamp() - min(created_at) FROM {_HEADS}")
+        sql.execute(_OLDEST)
         return sql.fetchone()[0] or timedelta(0)
 
 

@@ -8,6 +8,8 @@ from functools import partial
 from django.db import connections
 
 from outbox.conf import options
+from outbox.heartbeats import pulse
+from outbox.models import Heartbeat
 from outbox.relay.core import Relay
 from outbox.relay.modes import relay_for
 from outbox.relay.plans import Plans
@@ -27,7 +29,7 @@ def serve(aliases: list[str], stop: threading.Event) -> None:
 
 
 def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:
-    plans = Plans(using)
+    plans, own = Plans(using), pulse(Heartbeat.RUN_RELAY, using)
     with closing(relay_for(using)) as relay, closing(Listener(using)) as wakeups:
 
         def step() -> None:
@@ -35,11 +37,12 @@ def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:
                 plans.refresh()
             if relay.run_once() >= options().relay_batch_size // 4:
                 backlog.set()
+            own.beat()
             if not relay.behind:
                 wakeups.wait(options().poll_interval)
 
         try:
-            repeat(step, worker=f"The relay of {using}", stop=stop)
+            repeat(step, worker=f"The relay of {using}", stop=stop, pulse=own)
         finally:
             backlog.set()  # So that the helper sees the stop.
 

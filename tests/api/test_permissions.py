@@ -24,6 +24,7 @@ ROUTES = {
     "GET /docs": (200, 200, 200, 200),
     "GET /openapi.json": (200, 200, 200, 200),
     "GET /healthz": (200, 200, 200, 200),
+    "GET /livez": (200, 200, 200, 200),
     "GET /readyz": (200, 200, 200, 200),
     "GET /metrics": (401, 403, 200, 200),
     "GET /orders": (401, 200, 200, 200),
@@ -39,6 +40,8 @@ ROUTES = {
     "GET /admin/operations/overview/": (302, 302, 200, 200),
     "GET /admin/operations/flows/": (302, 302, 200, 200),
     "GET /admin/operations/timeline/{order}/": (302, 302, 200, 200),
+    "GET /admin/outbox/timeline/{order}/": (302, 302, 200, 200),
+    "GET /admin/outbox/flowmap/asyncapi.json": (302, 302, 200, 200),
     "GET /admin/outbox/parkedmessage/dead-letters/": (302, 302, 200, 200),
     "POST /sign-out": (302, 302, 302, 302),
 }

@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from operations.flowmap.diagram import draw
 from orders.services import close_window
 from outbox import PermanentError, flows
 from outbox.models import OutboxEvent
+from outbox.monitoring.flowmap.diagram import draw
 from shipping import carrier
 from shipping.jobs import book
 from tests.flowmap.test_diagram import labels

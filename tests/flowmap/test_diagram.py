@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from operations.flowmap.diagram import draw
-from operations.flowmap.layout import arrange
+from outbox.monitoring.flowmap.diagram import draw
+from outbox.monitoring.flowmap.layout import arrange
 from tests.console.conftest import allowed  # noqa: F401
 from tests.flowmap import saga
 

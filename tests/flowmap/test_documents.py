@@ -7,10 +7,10 @@ import pytest
 import yaml
 from django.core.management import CommandError, call_command
 
-from operations.flowmap import asyncapi
 from operations.management.commands import flows as command
 from outbox import flows
 from outbox.models import OutboxEvent
+from outbox.monitoring.flowmap import asyncapi
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import pytest
 
 from contracts.inventory import ProductChanged
@@ -18,8 +20,9 @@ def open_form(admin_client):
 
     def open_form():
         url = f"{PRODUCTS}{Product.objects.get().pk}/change/"
-        shown = {field.name: field.value() for field in admin_client.get(url).context["adminform"].form}
-        return lambda **changes: admin_client.post(url, shown | changes, follow=True).text
+        form = admin_client.get(url).context["adminform"].form
+        shown = {field.name: "" if field.value() is None else field.value() for field in form}
+        return lambda **changes: admin_client.post(url, shown | changes, follow=True)
 
     return open_form
 
@@ -39,20 +42,46 @@ def test_an_edit_is_published_and_shows_at_once(open_form, customer):
     assert [event.name for event in published(ProductChanged, using="inventory")] == ["Kettle", "Pot"]
 
 
-def test_an_old_form_cannot_overwrite_a_newer_count(open_form):
+def test_an_old_form_cannot_overwrite_a_newer_count_and_keeps_what_was_typed(open_form, admin_client):
     stock(kettle=5)
     submit = open_form()
     stock(kettle=50)
-    assert "Someone else changed this product" in submit(name="Pot")
+
+    refused = submit(name="Pot", on_hand=7)
+
+    assert "Someone else changed this product while the form was open: this is now 50" in refused.text
     assert Product.objects.values_list("name", "on_hand").get() == ("Kettle", 50)
+    admin_client.post(refused.wsgi_request.path, {it.name: it.value() for it in refused.context["adminform"].form})
+    assert Product.objects.values_list("name", "on_hand").get() == ("Pot", 7)
+
+
+def test_a_price_is_saved_whatever_has_happened_to_the_stock(open_form):
+    stock(kettle=5)
+    submit = open_form()
+    stock(kettle=50)
+
+    assert "was changed successfully" in submit(price="1.5").text
+    assert Product.objects.values_list("price", "on_hand").get() == (Decimal("1.50"), 50)
+
+
+def test_added_stock_goes_on_top_of_the_current_count_once_for_each_form(open_form):
+    stock(kettle=5)
+    submit = open_form()
+    stock(kettle=3)
+
+    assert "not both at once" in submit(add_stock=10, on_hand=6).text
+    submit(add_stock=10)
+    submit(add_stock=10)
+
+    assert available() == {"kettle": 13}
 
 
 def test_an_order_placed_meanwhile_neither_blocks_an_edit_nor_loses_its_stock(open_form):
     stock(kettle=5)
     submit = open_form()
     deliver(consumer, order(kettle=3))
-    assert "Orders have reserved 3" in submit(on_hand=2)
-    assert "was changed successfully" in submit(on_hand=10)
+    assert "Orders have reserved 3" in submit(on_hand=2).text
+    assert "was changed successfully" in submit(on_hand=10).text
     assert available() == {"kettle": 7}
 
 

@@ -16,7 +16,7 @@ from stack.environment import SOURCE_ROOT
 from tests.support import manual
 
 # Their own tests run their files.
-OF_OTHER_PROJECTS = ("adopting.md", "jobs.md", "reading-other-topics.md", "writing-for-other-teams.md")
+OF_OTHER_PROJECTS = ("adopting.md", "jobs.md", "monitoring.md", "reading-other-topics.md", "writing-for-other-teams.md")
 
 each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 
@@ -74,7 +74,7 @@ def test_every_setting_is_described():
 
 
 def test_the_public_names_are_those_in_the_guide_and_at_most_eighteen():
-    listed = re.findall(r"^\| `(\w+)", manual.text("docs/adopting.md", "The public API"), re.MULTILINE)
+    listed = re.findall(r"^\| `(\w+)[`(]", manual.text("docs/adopting.md", "The public API"), re.MULTILINE)
 
     assert sorted(listed) == outbox.__all__
     assert len(listed) <= 18

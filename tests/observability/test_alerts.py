@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 import yaml
+from django.core.management import call_command
 
-from operations.metrics.catalogue import COUNTERS, GAUGES
+from outbox.monitoring import hooks
+from outbox.monitoring.metrics.catalogue import COUNTERS, GAUGES
 
 ROOT = Path(__file__).parents[2]
-RULES = yaml.safe_load((ROOT / "deploy/alerts.yml").read_text())["groups"][0]["rules"]
-METRICS = {f"orderbox_{name}" for name in GAUGES} | {f"orderbox_{name}_total" for name in COUNTERS}
+RULES = [it for group in yaml.safe_load((ROOT / "deploy/alerts.yml").read_text())["groups"] for it in group["rules"]]
+METRICS = {f"orderbox_{name}" for name in GAUGES} | {f"orderbox_{name}_total" for name in COUNTERS} | {*hooks.gauges}
 
 
 @pytest.mark.slow
@@ -25,6 +27,15 @@ def test_each_alert_fires_when_it_should_and_not_before():
     )
 
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_shops_rules_begin_with_those_that_the_library_ships(capsys):
+    call_command("alert_rules")
+    shipped = [rule for group in yaml.safe_load(capsys.readouterr().out)["groups"] for rule in group["rules"]]
+
+    assert RULES[: len(shipped)] == shipped
+    assert {*re.findall(r"orderbox_\w+", str(shipped))} & {*hooks.gauges} == set()
+    assert len(shipped) > 10
 
 
 def test_every_alert_has_a_test_that_it_fires():

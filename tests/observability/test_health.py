@@ -1,4 +1,7 @@
+import os
 import socket
+import subprocess
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -8,9 +11,11 @@ from django.utils import timezone
 
 from config import health
 from config.services import SERVICES
+from operations import celery_progress
 from outbox.models import Heartbeat
 from stack.processes import APPLICATION
 
+ROOT = Path(__file__).parents[2]
 committing = pytest.mark.django_db(databases="__all__", transaction=True)
 
 
@@ -39,8 +44,8 @@ def test_a_consumer_on_another_host_does_not_vouch_for_this_one():
     health.check("consumer-payments-cache", list(SERVICES), limit=20)
 
 
-def test_compose_checks_every_worker_under_its_own_name():
-    services = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())["services"]
+def test_compose_checks_every_worker_and_starts_no_python_for_it():
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
     roles = [process.name for process in APPLICATION if process.name != "web"]
     workers = {
         name: name if name in roles else name.split("-")[0] for name in services if name.startswith(tuple(roles))
@@ -48,4 +53,26 @@ def test_compose_checks_every_worker_under_its_own_name():
 
     assert set(workers.values()) == set(roles)
     for name, role in workers.items():
-        assert services[name]["healthcheck"]["test"][-2:] == ["config.health", role]
+        asked = [] if role in ("beat", "worker") else [services[name]["command"].split("0.0.0.0:")[1], "/healthz"]
+        assert services[name]["healthcheck"]["test"] == ["CMD", "deploy/probe", *asked]
+
+
+def test_the_probe_of_a_celery_process_fails_until_it_makes_progress_and_when_that_is_old(settings, tmp_path):
+    settings.PROGRESS_FILE = file = str(tmp_path / "progress")
+
+    def passes():
+        return subprocess.run([ROOT / "deploy/probe"], env=os.environ | {"PROGRESS_FILE": file}).returncode == 0
+
+    assert not passes()
+    celery_progress.record("beat")
+    assert passes()
+    os.utime(file, (time.time() - 25,) * 2)
+    assert not passes()
+
+
+@committing
+@pytest.mark.parametrize("path", ["/healthz", "/livez", "/readyz/"])
+def test_a_probe_may_come_by_a_pods_address_and_nothing_else_may(client, settings, path):
+    settings.ALLOWED_HOSTS, settings.SECURE_SSL_REDIRECT = ["shop.example"], True
+
+    assert [client.get(it, HTTP_HOST="10.1.2.3:8000").status_code for it in (path, "/products")] == [200, 400]

@@ -7,9 +7,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from operations.metrics.catalogue import COUNTERS, GAUGES
 from outbox import broker, consumers
 from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage, SkipCount
+from outbox.monitoring import hooks
+from outbox.monitoring.metrics.catalogue import COUNTERS, GAUGES
 from outbox.relay.core import Relay
 from payments.models import Payment
 from stack.proxy import Proxy
@@ -95,8 +96,9 @@ def test_a_scrape_reports_what_the_databases_hold_and_has_every_metric(staff, cu
         ("payments_failing",): 1,
     }
     assert {key: metrics.get(key) for key in expected} == expected
-    without_debezium = {name for name in (*GAUGES, *COUNTERS) if not name.startswith("debezium_")}
-    assert {name.removesuffix("_total") for name, *_ in metrics} == without_debezium
+    every = [*GAUGES, *COUNTERS, *(name.removeprefix("orderbox_") for name in hooks.gauges)]
+    of_the_web_process = {name for name in every if not name.startswith(("debezium_", "process_"))}
+    assert {name.removesuffix("_total") for name, *_ in metrics} == of_the_web_process
 
 
 def test_an_unanswered_refund_is_counted_and_on_the_overview(staff, customer, admin_client):

@@ -1,8 +1,10 @@
 import pytest
 from django.contrib.auth.models import Permission
 
+from contracts.orders import OrderCancelled
 from orders.admin import OrderAdmin
 from orders.models import Order
+from outbox.testing import published
 from tests.orders.shop import ADDRESS, DATABASES, basket, history, outcome, place, stock
 
 pytestmark = pytest.mark.django_db(databases=DATABASES)
@@ -14,11 +16,33 @@ def cancel(client, *order_ids, **fields):
     return client.post(ORDERS, {"action": "cancel", "index": 0, "_selected_action": order_ids, **fields}, follow=True)
 
 
-def test_cancelling_in_admin_tells_the_other_services(admin_client, customer):
+def test_cancelling_in_admin_asks_first_and_tells_the_other_services_that_the_shop_did_it(admin_client, customer):
     chosen, other = place(customer), place(customer)
+    assert "Cancel 1 order?" in cancel(admin_client, chosen).text
+    assert history(chosen) == ["OrderCreated"]
 
-    assert "Cancelled 1 of 1" in cancel(admin_client, chosen).text
+    assert 'success">Cancelled 1 of 1' in cancel(admin_client, chosen, other, confirmed=chosen).text
+
     assert (history(chosen), history(other)) == (["OrderCreated", "OrderCancelled"], ["OrderCreated"])
+    assert [event.by_shop for event in published(OrderCancelled, using="orders")] == [True]
+
+
+def test_cancelling_nothing_is_no_success(admin_client, customer):
+    order_id = place(customer)
+    customer.post(f"/orders/{order_id}/cancel")
+
+    assert 'warning">Cancelled 0 of 1' in cancel(admin_client, order_id, confirmed=order_id).text
+    assert [event.by_shop for event in published(OrderCancelled, using="orders")] == [False]
+
+
+def test_an_orders_own_page_offers_to_cancel_it_while_that_can_be_done(admin_client, customer):
+    order_id = place(customer)
+    assert ">Cancel</button>" in admin_client.get(f"{ORDERS}{order_id}/change/").text
+
+    cancel(admin_client, order_id, confirmed=order_id)
+
+    page = admin_client.get(f"{ORDERS}{order_id}/change/").text
+    assert (">Cancel</button>" in page, "By the shop" in page) == (False, True)
 
 
 def test_select_all_cannot_cancel_the_whole_shop(admin_client, customer, monkeypatch):
@@ -34,7 +58,7 @@ def test_staff_who_may_only_look_cannot_cancel(client, client_for, customer):
     client.force_login(staff.user)
     order_id = place(customer)
 
-    cancel(client, order_id)
+    cancel(client, order_id, confirmed=order_id)
 
     assert outcome(customer, order_id) == "pending"
 

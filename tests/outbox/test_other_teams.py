@@ -20,7 +20,7 @@ from outbox.inbox.reader import Reader
 from outbox.inbox.records import Record
 from outbox.models import OutboxEvent
 from outbox.relay import queries
-from outbox.transactions import watched_transaction
+from outbox.transactions import atomic_with
 from tests.outbox.tally import DB, Counted, write
 from tests.outbox.views import drain, parked, states
 from tests.support import kafka
@@ -73,7 +73,7 @@ def send(*events, **headers):
 
 
 def claim(limit=2000):
-    with watched_transaction(DB, *queries.SETTINGS):
+    with atomic_with(DB, *queries.SETTINGS):
         events = queries.claim(DB, limit).events
         queries.mark_sent(DB, events)
     return [Record(event.topic, 0, 0, event.key, event.value, event.headers) for event in events]

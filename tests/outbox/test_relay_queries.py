@@ -2,14 +2,14 @@ from django.db import connections, transaction
 
 from outbox import publish_many
 from outbox.relay import plans, queries
-from outbox.transactions import watched_transaction
+from outbox.transactions import atomic_with
 from tests.outbox.tally import DB, Counted, sql, stream, write
 
 
 def claim():
     """A pass that sends nothing, and how many rows of the table it scanned."""
     scanned = "SELECT pg_stat_get_xact_tuples_returned('outbox_event'::regclass)"
-    with watched_transaction(DB, *queries.SETTINGS):
+    with atomic_with(DB, *queries.SETTINGS):
         [(before,)] = sql(scanned)
         batch = queries.claim(DB, 2000)
         queries.mark_sent(DB, batch.events)

@@ -195,6 +195,8 @@ def test_the_worker_rides_out_the_end_of_all_its_connections_and_repeats_nothing
     with jobs.working(DB):
         eventually(lambda: len(calls) == 5)
         sql(f"SELECT pg_terminate_backend(pid, 5000) {OTHER_SESSIONS} AND backend_type = 'client backend'")
+        if pool := connections[DB].pool:
+            pool.drain()  # This thread's own. Django's check of its dead connections would stall the next test.
         release.set()
         eventually(lambda: done(task) == 5)
 
@@ -248,7 +250,7 @@ def test_waiting_timers_and_finished_jobs_are_never_read_whatever_the_statistics
         fill(5000, DONE)
         task.enqueue(key="due")
 
-        assert counting(status.of_database, DB) == [("note", 1, ANY, 0, 0, 0)]
+        assert counting(status.of_database, DB) == [("note", 1, ANY, 0, 0, 0, timedelta(0))]
         assert counting(task.cancel, "7")
         assert list(counting(queries.next_starts, DB, [task], timedelta(seconds=1))) == ["note"]
         assert counting(queries.finish, DB, counting(queries.claim, task, 5))

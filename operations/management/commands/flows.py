@@ -4,10 +4,10 @@ from typing import Any
 import yaml
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from operations.flowmap import asyncapi, diagram
-from operations.flowmap.messages import Message
 from outbox.codecs import is_avro
 from outbox.flows import steps
+from outbox.monitoring.flowmap import asyncapi, diagram
+from outbox.monitoring.flowmap.messages import Message
 
 ROOT = Path(__file__).parents[3]
 
@@ -24,7 +24,9 @@ class Command(BaseCommand):
             raise CommandError(f"This command needs a checkout of Orderbox, and {ROOT} has no docs.")
         # Debezium's reports of row changes stay inside one service, and are no contract.
         public = [step for step in steps() if step.trigger is None or is_avro(step.trigger)]
-        described = yaml.safe_dump(asyncapi.document(public, _latest_schema), sort_keys=False, width=116)
+        described = yaml.safe_dump(
+            asyncapi.document(public, _latest_schema, title="Orderbox"), sort_keys=False, width=116
+        )
         files = {
             "docs/images/flows.svg": diagram.draw(steps()),
             "docs/asyncapi.yaml": f"# Written by `manage.py flows`.\n{described}",
@@ -42,8 +44,8 @@ def _read(path: Path) -> str | None:
     return path.read_text(encoding="utf-8", errors="replace") if path.exists() else None
 
 
-def _latest_schema(message: Message) -> str:
+def _latest_schema(message: Message) -> dict[str, str]:
     if not (saved := list(ROOT.glob(f"contracts/schemas/{message.name}/[0-9]*-*.avsc"))):
         raise CommandError(f"{message.name} has no saved schema. Run `manage.py schemas save` first.")
     latest = max(saved, key=lambda path: int(path.name.partition("-")[0]))
-    return f"../{latest.relative_to(ROOT).as_posix()}"
+    return {"$ref": f"../{latest.relative_to(ROOT).as_posix()}"}

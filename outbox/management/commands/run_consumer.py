@@ -5,7 +5,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from outbox import consumers
+from outbox.heartbeats import pulse
 from outbox.inbox.reader import Reader
+from outbox.management.http import add_http_option, serving
+from outbox.monitoring.metrics.scrape import Scope
 from outbox.workers import repeat, stop_on_signal
 
 
@@ -14,11 +17,13 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("name", choices=sorted(consumers.registry))
+        add_http_option(parser)
 
-    def handle(self, *, name: str, **_: Any) -> None:
-        stop = stop_on_signal()
-        with closing(Reader(consumers.registry[name])) as reader:
+    def handle(self, *, name: str, http: str | None, **_: Any) -> None:
+        stop, consumer = stop_on_signal(), consumers.registry[name]
+        own = pulse(name, consumer.using)
+        with serving(http, [own], Scope(consumers=[consumer])), closing(Reader(consumer)) as reader:
             try:
-                repeat(reader.run_once, worker=f"The consumer {name}", stop=stop)
+                repeat(reader.run_once, worker=f"The consumer {name}", stop=stop, pulse=own)
             except ImproperlyConfigured as error:
                 raise CommandError(error) from error

@@ -4,7 +4,11 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from outbox.errors import is_outage
+from outbox.heartbeats import pulse
 from outbox.management.arguments import add_database_option, chosen_databases
+from outbox.management.http import add_http_option, serving
+from outbox.models import Heartbeat
+from outbox.monitoring.metrics.scrape import Scope
 from outbox.relay.modes import relay_for
 from outbox.relay.service import serve
 from outbox.workers import stop_on_signal
@@ -15,15 +19,19 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--once", action="store_true", help="Stop when nothing is left to send.")
+        add_http_option(parser)
         add_database_option(parser)
 
-    def handle(self, *, once: bool, database: list[str] | None, **_: Any) -> None:
+    def handle(self, *, once: bool, database: list[str] | None, http: str | None, **_: Any) -> None:
         aliases = chosen_databases(database)
+        if once and http:
+            raise CommandError("--http is for a relay that keeps running. Leave out --once.")
         if once:
             for alias in aliases:
                 self.stdout.write(f"{alias}: {_drain(alias)} events")
             return
-        serve(aliases, stop_on_signal())
+        with serving(http, [pulse(Heartbeat.RUN_RELAY, alias) for alias in aliases], Scope(outboxes=aliases)):
+            serve(aliases, stop_on_signal())
 
 
 def _drain(using: str) -> int:

@@ -12,7 +12,7 @@ const REASONS = {
   out_of_stock: "There is not enough in stock. You pay nothing.",
   payment_declined: "The card was declined. You pay nothing.",
   timed_out: "It took too long. Any charge is refunded.",
-  customer_request: "As you asked. Any charge is refunded.",
+  customer_request: "By you or by the shop. Any charge is refunded.",
   undeliverable: "The carrier refused the address. Your payment is refunded.",
 };
 const CONNECTION = { live: "Live", reconnecting: "Reconnecting…", refused: "Signed out. Reload the page to go on." };

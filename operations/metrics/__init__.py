@@ -1,1 +1,0 @@
-"""Prometheus metrics. They are read from the servers at each scrape, so every web process gives the same."""

@@ -1,0 +1,124 @@
+# Prometheus alert rules. Every process reports the same values, so each rule first folds them into one.
+# The runbook links are relative to Orderbox's repository: put its address in front of them.
+groups:
+  - name: orderbox
+    rules:
+      - alert: OrderboxNotScraped
+        expr: absent(orderbox_source_up)
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "No web process answers a scrape."
+          runbook_url: docs/runbook.md#there-are-no-metrics
+
+      - alert: OrderboxSourceDown
+        expr: max by (source) (orderbox_source_up) == 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.source }} does not answer."
+          runbook_url: docs/runbook.md#a-server-is-down
+
+      - alert: OrderboxEventsNotRelayed
+        expr: max by (database) (orderbox_outbox_oldest_pending_seconds) > 60
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "Events of {{ $labels.database }} wait over a minute for Kafka."
+          runbook_url: docs/runbook.md#events-are-not-reaching-kafka
+
+      - alert: OrderboxRelayStalled
+        expr: min by (database) (orderbox_relay_progress_age_seconds) > 60
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "No relay of {{ $labels.database }} makes progress."
+          runbook_url: docs/runbook.md#a-worker-makes-no-progress
+
+      - alert: OrderboxEventsRefused
+        expr: max by (database) (max_over_time(orderbox_outbox_refused_events[1m])) > 0
+        for: 2m
+        labels: { severity: ticket }
+        annotations:
+          summary: "Kafka refuses events of {{ $labels.database }}."
+          runbook_url: docs/runbook.md#kafka-refuses-an-event
+
+      - alert: OrderboxConsumerStalled
+        expr: min by (consumer) (orderbox_consumer_progress_age_seconds) > 60
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "The consumer {{ $labels.consumer }} makes no progress."
+          runbook_url: docs/runbook.md#a-worker-makes-no-progress
+
+      - alert: OrderboxConsumerBehind
+        expr: max by (consumer) (orderbox_consumer_lag_messages) > 1000
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: "The consumer {{ $labels.consumer }} is over 1,000 messages behind."
+          runbook_url: docs/runbook.md#a-consumer-is-behind
+
+      - alert: OrderboxHandlersFailing
+        expr: sum by (consumer) (max by (consumer, host) (rate(orderbox_consumer_failed_attempts_total[5m]))) > 0.1
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "Handlers of {{ $labels.consumer }} keep failing."
+          runbook_url: docs/runbook.md#messages-fail-or-are-dead-letters
+
+      - alert: OrderboxDeadLetters
+        expr: max by (consumer) (orderbox_consumer_dead_letters) > 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "The consumer {{ $labels.consumer }} has dead letters."
+          runbook_url: docs/runbook.md#messages-fail-or-are-dead-letters
+
+      - alert: OrderboxGap
+        expr: max by (consumer) (orderbox_consumer_oldest_gap_seconds) > 300
+        for: 2m
+        labels: { severity: ticket }
+        annotations:
+          summary: "The consumer {{ $labels.consumer }} waits for a missing event."
+          runbook_url: docs/runbook.md#messages-wait-behind-a-gap
+
+      - alert: OrderboxMissedRecords
+        expr: max by (consumer) (orderbox_consumer_missed_ranges) > 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "Records left Kafka before {{ $labels.consumer }} read them."
+          runbook_url: docs/runbook.md#kafka-deleted-unread-records
+
+      - alert: OrderboxDeadJobs
+        expr: max by (name) (orderbox_jobs_dead) > 0
+        for: 2m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.name }} has dead jobs."
+          runbook_url: docs/runbook.md#jobs-wait-or-are-dead
+
+      - alert: OrderboxJobsUnattended
+        expr: max by (name) (orderbox_jobs_oldest_due_seconds) > 300
+        for: 2m
+        labels: { severity: ticket }
+        annotations:
+          summary: "Jobs of {{ $labels.name }} wait over five minutes for a worker."
+          runbook_url: docs/runbook.md#jobs-wait-or-are-dead
+
+      - alert: OrderboxDebeziumFailing
+        expr: min by (database) (orderbox_debezium_healthy) == 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "The connector or replication slot of {{ $labels.database }} is failing."
+          runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up
+
+      - alert: OrderboxSlotRetainsWal
+        expr: max by (database) (orderbox_debezium_retained_wal_bytes) > 512 * 1024 * 1024
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: "The replication slot of {{ $labels.database }} keeps over 512 MiB of WAL."
+          runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up

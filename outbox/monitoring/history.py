@@ -1,0 +1,164 @@
+"""Gathers an aggregate's events from every outbox, the events that led to them, and those that they led to."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, TypeVar
+from uuid import UUID
+
+from django.db import connections
+from django.db.models import QuerySet
+
+from outbox import consumers
+from outbox.conf import databases
+from outbox.models import Job, OutboxEvent, ParkedMessage, ProcessedEvent
+from outbox.monitoring import pasted
+from outbox.probes import Probe
+
+T = TypeVar("T")
+Receipt = ProcessedEvent | ParkedMessage | Job
+
+MAX_EVENTS = 100  # Of the aggregate itself, and again of others.
+MAX_DEPTH = 8
+WINDOW = 2000
+
+# An index on the cause would tax every publish. An effect is among the next events to be sent, or is still unsent.
+_EFFECTS = f"""
+    SELECT position FROM unnest(%(causes)s::text[], %(times)s::timestamptz[]) asked (cause, at), LATERAL (
+        (SELECT position, causation_id FROM outbox_event
+         WHERE status = 'PROCESSED' AND sent_at >= at ORDER BY sent_at LIMIT {WINDOW})
+        UNION ALL  -- The consumer's clock may be ahead of the database's.
+        (SELECT position, causation_id FROM outbox_event
+         WHERE status = 'PROCESSED' AND sent_at < at ORDER BY sent_at DESC LIMIT {WINDOW // 10})
+    ) near WHERE causation_id = cause
+    UNION
+    SELECT position FROM (
+        (SELECT position, causation_id FROM outbox_event WHERE status = 'PENDING' ORDER BY shard LIMIT {10 * WINDOW})
+        UNION ALL (SELECT position, causation_id FROM outbox_event WHERE status = 'REFUSED' LIMIT {WINDOW})
+    ) unsent WHERE causation_id = ANY(%(causes)s)
+"""
+
+
+class History:
+    def __init__(self, key: str, aggregate_type: str = "") -> None:
+        self.problems: dict[str, str] = {}
+        own = sorted(self._ask(_own_events, key, aggregate_type), key=lambda event: event.created_at)
+        self.aggregate_types = sorted({event.aggregate_type for event in own})
+        self.is_cut = len(own) > MAX_EVENTS
+        self.events = {str(event.id): event for event in own[-MAX_EVENTS:]}
+        self.receipts = self._ask(_of_key, key, aggregate_type)
+        self._follow_effects()
+        self._follow_causes()
+        self.receipts = list({(type(it), it._state.db, it.pk): it for it in self.receipts}.values())
+
+    def _follow_effects(self) -> None:
+        new = list(self.events)
+        for _ in range(MAX_DEPTH):
+            self.receipts += (receipts := self._ask(_receipts, new))
+            if not (new := self._add(self._ask(_effects, [it for it in receipts if self._may_have_published(it)]))):
+                return
+        self.is_cut = True
+        self.receipts += self._ask(_receipts, new)
+
+    def _follow_causes(self) -> None:
+        for _ in range(MAX_DEPTH):
+            missing = {event.causation_id for event in self.events.values()} - self.events.keys()
+            if not (missing and (new := self._add(self._ask(_by_id, missing)))):
+                return
+            self.receipts += self._ask(_receipts, new)
+
+    def _may_have_published(self, receipt: Receipt) -> bool:
+        if not isinstance(receipt, ProcessedEvent):
+            return isinstance(receipt, Job) and receipt.started_at is not None
+        event, consumer = self.events[receipt.event_id], consumers.registry.get(receipt.consumer)
+        handler = consumer._handlers.get((event.stream, event.event_type)) if consumer else None
+        return bool(handler and handler.step.publishes)
+
+    def _add(self, events: list[OutboxEvent]) -> list[str]:
+        new = [event for event in events if str(event.id) not in self.events]
+        room = 2 * MAX_EVENTS - len(self.events)
+        self.is_cut |= len(new) > room
+        self.events |= {str(event.id): event for event in new[:room]}
+        return [str(event.id) for event in new[:room]]
+
+    def _ask(self, read: Callable[..., list[T]], *arguments: Any) -> list[T]:
+        probes = {alias: Probe(read, alias, *arguments) for alias in databases() if alias not in self.problems}
+        self.problems |= {alias: probe.problem for alias, probe in probes.items() if probe.problem}
+        return [row for probe in probes.values() for row in probe.value or ()]
+
+
+def aggregates_for(text: str) -> list[str]:
+    """The ids of the aggregates that a pasted text may mean, as far as the databases answer."""
+    found = [it for probe in [Probe(_aggregates, alias, text) for alias in databases()] for it in probe.value or ()]
+    return next(([reading] for reading in pasted.readings(text) if reading in found), sorted(set(found)))
+
+
+def event_ids_for(text: str) -> list[str]:
+    """The newest events of those aggregates, or the one event that the text names."""
+    return [it for probe in [Probe(_event_ids, alias, text) for alias in databases()] for it in probe.value or ()]
+
+
+def events_by_id(ids: Iterable[str]) -> dict[str, OutboxEvent]:
+    probes = [Probe(_by_id, alias, list(ids)) for alias in databases()]
+    return {str(event.id): event for probe in probes for event in probe.value or ()}
+
+
+def _aggregates(using: str, text: str) -> list[str]:
+    found: list[str] = []
+    for rows, its_id in ((_events(using), "id"), (ParkedMessage.objects.using(using), "event_id")):
+        matching = rows.filter(pasted.best(rows, ["aggregate_id", its_id], text))
+        found += matching.values_list("aggregate_id", flat=True)[:MAX_EVENTS]
+    return found
+
+
+def _event_ids(using: str, text: str) -> list[str]:
+    matching = _events(using).filter(pasted.best(_events(using), ["aggregate_id", "id"], text))
+    return [str(it) for it in matching.order_by("-sequence").values_list("id", flat=True)[:WINDOW]]
+
+
+def _events(using: str) -> QuerySet[OutboxEvent]:
+    return OutboxEvent.objects.using(using).defer("payload", "extra_headers")
+
+
+def _own_events(using: str, key: str, aggregate_type: str) -> list[OutboxEvent]:
+    events = _events(using).filter(aggregate_id=key, **({"aggregate_type": aggregate_type} if aggregate_type else {}))
+    return list(events.order_by("-created_at")[: MAX_EVENTS + 1])
+
+
+def _by_id(using: str, ids: Iterable[str]) -> list[OutboxEvent]:
+    valid = []
+    for text in ids:
+        with suppress(ValueError):  # Another team's record can be a cause too.
+            valid.append(UUID(text))
+    return list(_events(using).filter(id__in=valid))
+
+
+def _of_key(using: str, key: str, aggregate_type: str) -> list[Receipt]:
+    parked = ParkedMessage.objects.using(using).filter(aggregate_id=key).defer("value", "traceback")
+    if aggregate_type:
+        return list(parked.filter(aggregate_type=aggregate_type).order_by("pk")[:MAX_EVENTS])
+    jobs = Job.objects.using(using).filter(key=key, state__in=Job.UNSETTLED).exclude(key="")
+    return [*parked.order_by("pk")[:MAX_EVENTS], *jobs.defer("arguments", "traceback")[:MAX_EVENTS]]
+
+
+def _receipts(using: str, event_ids: list[str]) -> list[Receipt]:
+    # Parked ones first: a message that moves on between the two queries is then seen twice, rather than never.
+    parked = list(ParkedMessage.objects.using(using).filter(event_id__in=event_ids).defer("value", "traceback"))
+    jobs = Job.objects.using(using).filter(causation_id__in=event_ids).exclude(causation_id="")
+    jobs = jobs.defer("arguments", "traceback").order_by("pk")[:WINDOW]
+    return [*parked, *ProcessedEvent.objects.using(using).filter(event_id__in=event_ids), *jobs]
+
+
+def _effects(using: str, receipts: list[Receipt]) -> list[OutboxEvent]:
+    moments: list[tuple[str, datetime | None]] = [
+        (it.causation_id, it.ended_at or it.started_at) if isinstance(it, Job) else (it.event_id, it.handled_at)
+        for it in receipts
+        if it._state.db == using and not isinstance(it, ParkedMessage)
+    ]
+    if not moments:
+        return []
+    causes, times = map(list, zip(*moments[:MAX_EVENTS], strict=True))
+    with connections[using].cursor() as sql:
+        sql.execute(_EFFECTS, {"causes": causes, "times": times})
+        positions = sorted(position for (position,) in sql.fetchall())
+    return list(_events(using).filter(position__in=positions[: 2 * MAX_EVENTS + 1]).order_by("position"))

@@ -1,0 +1,57 @@
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import template
+from django.db.models import Model
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html
+
+from outbox.conf import options
+from outbox.monitoring.figures import is_stalled
+from outbox.monitoring.hooks import Problem
+from outbox.monitoring.words import duration
+
+register = template.Library()
+
+
+register.filter(duration)
+
+
+@register.filter
+def admin_url(row: Model) -> str:
+    from outbox.admin.base import url_of  # Django loads every tag library, also in a project without admin.
+
+    return url_of(row)
+
+
+@register.filter
+def is_late(wait: timedelta) -> bool:
+    return wait.total_seconds() > options().stalled_after
+
+
+@register.simple_tag
+def progress(at: datetime | None) -> str:
+    text = f"{duration(timezone.now() - at)} ago" if at else "never"
+    return format_html('<span class="outbox-badge {}">{}</span>', "bad" if is_stalled(at) else "good", text)
+
+
+@register.simple_tag
+def sentence(problem: Problem) -> str:
+    before, subject, after = problem.text.partition(problem.subject) if problem.subject else (problem.text, "", "")
+    if problem.url and subject:
+        return format_html('{}<a href="{}"><strong>{}</strong></a>{}', before, problem.url, subject, after)
+    if problem.url:
+        return format_html('<a href="{}">{}</a>', problem.url, before)
+    return format_html("{}<strong>{}</strong>{}", before, subject, after)
+
+
+@register.simple_tag
+def figure(value: int | str, tone: str, model: str, **filters: Any) -> str:
+    """A number that links to the rows which it counts, and takes on the tone unless it is zero."""
+    return format_html(
+        '<a class="{}" href="{}">{}</a>',
+        f"outbox-badge {tone}" if value else "zero",
+        reverse(f"admin:outbox_{model}_changelist", query=filters),
+        f"{value:,}" if isinstance(value, int) else value,
+    )
