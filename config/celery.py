@@ -45,7 +45,8 @@ class WorkerProgress(bootsteps.StartStopStep):
 
     def start(self, parent: Any) -> None:
         def mark() -> None:
-            parent.pool.apply_async(celery_progress.record, ("worker",), callback=lambda _: None)
+            queues = list(parent.app.amqp.queues.consume_from)
+            parent.pool.apply_async(celery_progress.record, ("worker", queues), callback=lambda _: None)
 
         self.ticker = parent.timer.call_repeatedly(2, mark)
 

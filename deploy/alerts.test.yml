@@ -276,3 +276,17 @@ tests:
             exp_annotations:
               summary: The replication slot of orders keeps over 512 MiB of WAL.
               runbook_url: docs/runbook.md#debezium-is-failing-or-wal-piles-up
+
+  - interval: 2m
+    input_series:
+      - { series: 'orderbox_relay_progress_age_seconds{database="unused"}', values: Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf }
+      - { series: 'orderbox_outbox_pending_events{database="unused"}', values: 0x5 1x5 }
+    alert_rule_test:
+      - { alertname: OrderboxRelayStalled, eval_time: 10m }
+      - alertname: OrderboxRelayStalled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: page, database: unused }
+            exp_annotations:
+              summary: No relay of unused makes progress.
+              runbook_url: docs/runbook.md#a-worker-makes-no-progress

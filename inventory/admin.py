@@ -2,7 +2,8 @@ from typing import Any
 from uuid import uuid4
 
 from django.contrib import admin, messages
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet, Value
+from django.db.models.functions import Upper
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.html import format_html, format_html_join
 
@@ -16,14 +17,19 @@ from outbox.admin import LargeTableAdmin, ReadOnlyAdmin
 class ProductAdmin(LargeTableAdmin):
     form = ProductForm
     list_display = ["sku", "name", "price", "on_hand", "reserved", "available"]
-    search_fields = ["sku__startswith", "folded_name__startswith"]
+    search_fields = ["sku__startswith"]
     search_help_text = "The start of a SKU or of a name."
     ordering = ["sku"]
     sortable_by = ["sku"]  # An index on the stock would tax every order.
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Product]:
-        products: QuerySet[Product] = super().get_queryset(request).alias(folded_name=FOLDED_NAME)
-        return products
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Product], search_term: str
+    ) -> tuple[QuerySet[Product], bool]:
+        term = search_term.strip().replace("\0", "")
+        starts = Q(sku__startswith=term) | Q(sku__startswith=term.upper()) | Q(folded__startswith=Upper(Value(term)))
+        if term and (found := queryset.alias(folded=FOLDED_NAME).filter(starts)).exists():
+            return found, False
+        return super().get_search_results(request, queryset, search_term)
 
     def get_fields(self, request: HttpRequest, obj: Product | None = None) -> list[Any]:
         if not obj:

@@ -5,6 +5,7 @@ Importable without Django's apps, for the health command.
 
 import math
 import socket
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -19,14 +20,18 @@ ANY_HOST = "*"
 _KEEP_MS = 24 * 3600 * 1000
 
 
-def record(role: str) -> None:
+def record(role: str, queues: Iterable[str] = ()) -> None:
     with suppress(RedisError):  # Celery reports the outage, and the ageing mark shows it.
         marks = _redis(settings.CELERY_BROKER_URL).pipeline(transaction=False)
-        for host in (socket.gethostname(), ANY_HOST):
-            marks.set(_key(role, host), "", px=_KEEP_MS)
+        for place in (socket.gethostname(), ANY_HOST, *map(any_host_of, queues)):
+            marks.set(_key(role, place), "", px=_KEEP_MS)
         marks.execute()
         if settings.PROGRESS_FILE:
             Path(settings.PROGRESS_FILE).touch()
+
+
+def any_host_of(queue: str) -> str:
+    return f"{ANY_HOST}{queue}"
 
 
 def age(role: str, host: str = ANY_HOST) -> float:

@@ -29,15 +29,19 @@ def redis() -> Problem | None:
 
 
 def celery(role: str) -> Problem | None:
-    name = f"Celery's {role}"
+    name, limit = f"Celery's {role}", options().stalled_after
+    queues = list(settings.CELERY_TASK_QUEUES) if role == "worker" else []
     try:
         age = celery_progress.age(role)
+        idle = [it for it in queues if celery_progress.age(role, celery_progress.any_host_of(it)) > limit]
     except RedisError:
         return Problem(f"{name} can make no progress without Redis, and may have stopped as well.", subject=name)
-    if age <= options().stalled_after:
-        return None
-    since = "yet" if math.isinf(age) else f"for {age:.0f} s"
-    return Problem(f"{name} has made no progress {since}. {WITHOUT[role]}", subject=name)
+    if age > limit:
+        since = "yet" if math.isinf(age) else f"for {age:.0f} s"
+        return Problem(f"{name} has made no progress {since}. {WITHOUT[role]}", subject=name)
+    return (
+        Problem(f"{name} of the queue {', '.join(idle)} has made no progress lately.", subject=name) if idle else None
+    )
 
 
 for role in celery_progress.ROLES:

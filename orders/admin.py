@@ -89,7 +89,8 @@ class OrderAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Cancel selected orders", permissions=["cancel"])
     def cancel(self, request: HttpRequest, queryset: QuerySet[Order]) -> HttpResponse | None:
-        orders = bounded(request, queryset)
+        # An order may have left the list's filter while the question was open.
+        orders = bounded(request, Order.objects.all() if "confirmed" in request.POST else queryset)
         # One click on "select all" would otherwise cancel every open order of the shop, for good.
         if len(orders) > self.list_per_page:
             self.message_user(request, f"Cancel at most {self.list_per_page} orders at a time.", messages.ERROR)

@@ -86,6 +86,11 @@ class Options:
     # A sent row can be republished on its last day, and Kafka then keeps it for another week by default.
     keep_processed: timedelta = timedelta(days=30)
 
+    @property
+    def longest_wait(self) -> float:
+        """An idle loop has to come round often enough not to look stalled."""
+        return min(self.poll_interval, self.stalled_after / 2)
+
 
 @cache
 def options() -> Options:

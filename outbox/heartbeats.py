@@ -36,6 +36,7 @@ class Pulse:
         self.using = using
         self.turned_at = time.monotonic()  # When its loop last came round, with or without progress.
         self.outage = ""
+        self.is_stuck = False  # Its loop comes round, and can do nothing until the process is restarted.
         self._events = self._failures = 0
         self._skips: Counter[Skip] = Counter()
         self._last = -math.inf

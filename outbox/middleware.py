@@ -2,6 +2,7 @@ import re
 
 from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest
+from django.urls import is_valid_path
 from django.utils.deprecation import MiddlewareMixin
 
 __all__ = ["ProbesFromAnyHost"]
@@ -16,8 +17,10 @@ class ProbesFromAnyHost(MiddlewareMixin):
     """
 
     def process_request(self, request: HttpRequest) -> None:
-        if _PROBE.search(request.path_info):
+        if probe := _PROBE.search(request.path_info):
             try:
                 request.get_host()
             except DisallowedHost:
-                request.get_host = lambda: "localhost"  # type: ignore[method-assign]
+                # Below the root, the path could as well be a product named "metrics".
+                if probe.start() == 0 or getattr(is_valid_path(request.path_info), "app_name", "") == "outbox":
+                    request.get_host = lambda: "localhost"  # type: ignore[method-assign]

@@ -215,6 +215,11 @@ class ProcessedEvent(models.Model):
         return f"{self.consumer} {self.outcome} {self.event_id}"
 
 
+class _NoRows(models.Manager["HandledMessage"]):
+    def get_queryset(self) -> models.QuerySet["HandledMessage"]:
+        return super().get_queryset().none()
+
+
 class HandledMessage(models.Model):
     """`ProcessedEvent`'s table for admin, which cannot list a model whose key has two columns."""
 
@@ -223,6 +228,8 @@ class HandledMessage(models.Model):
     outcome = models.TextField(choices=ProcessedEvent.Outcome)
     failures = models.IntegerField("failed attempts")
     handled_at = models.DateTimeField()
+
+    objects = _NoRows()  # Or `dumpdata` would write each row a second time.
 
     class Meta:
         managed = False

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, Generic, TypeVar
 
-from django.db import connections
+from django.db import DatabaseError, connections
 
 from outbox.errors import Unavailable, is_outage
 
@@ -20,7 +20,7 @@ _latest: dict[str, tuple[float, Future[Any]]] = {}
 
 
 class Probe(Generic[T]):
-    """Starts the call at once. Its `value` is None if there is a `problem`; an error that is no outage is raised.
+    """Starts the call at once. Its `value` is None if there is a `problem`; an error of no server's is raised.
 
     Probes of one `name` share a call that is under way, or each would leave a thread behind at a silent server.
     """
@@ -40,7 +40,7 @@ class Probe(Generic[T]):
     def problem(self) -> str:
         if (error := self.error) is None:
             return ""
-        if not is_outage(error):
+        if not (is_outage(error) or isinstance(error, DatabaseError)):  # Such as a timeout, or a missing migration.
             raise error
         return str(error).partition("\n")[0] or type(error).__name__
 

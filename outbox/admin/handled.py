@@ -6,7 +6,7 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 
 from outbox.admin.base import PerDatabaseAdmin, timeline_url, url_of
-from outbox.admin.filters import ConsumerFilter, DatabaseFilter
+from outbox.admin.filters import ConsumerFilter, DatabaseFilter, chosen_database
 from outbox.models import HandledMessage
 from outbox.monitoring import history, pasted
 
@@ -27,7 +27,7 @@ class HandledMessageAdmin(PerDatabaseAdmin):
     actions = None
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[HandledMessage]:
-        rows: QuerySet[HandledMessage] = super().get_queryset(request)
+        rows = HandledMessage._base_manager.using(chosen_database(request)).order_by(*self.ordering)
         if request.GET.get("q", "").strip() or not request.GET.keys() & {"consumer", "outcome__exact"}:
             return rows
         if not (oldest := list(rows.values_list("handled_at", flat=True)[WINDOW : WINDOW + 1])):

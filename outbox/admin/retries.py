@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from django.contrib import messages
 from django.db import connections
 from django.db.models import Model
+from django.db.models.functions import Now
 from django.http import HttpRequest
 from django.utils.text import Truncator
 
@@ -30,8 +31,10 @@ def report(request: HttpRequest, rows: Rows, *, otherwise: str) -> None:
     stalled = {worker: at for worker, at in last_seen.items() if figures.is_stalled(at)}
     # Inside a transaction, nobody else can see the retry yet.
     deadline = time.monotonic() + (0 if connections[using].in_atomic_block else PATIENCE)
+    fates = [(row, UNKNOWN) for row in rows]
     while True:
-        fates = list(zip(rows, _fates(rows, using), strict=True))
+        latest = _fates(rows, using)
+        fates = [(row, fate if new is UNKNOWN else new) for (row, fate), new in zip(fates, latest, strict=True)]
         if time.monotonic() > deadline or all(fate is not UNKNOWN or _worker(row) in stalled for row, fate in fates):
             break
         time.sleep(0.1)
@@ -63,8 +66,11 @@ def _fates(rows: Rows, using: str) -> list[object]:
     """For each, an error's text or one of the three constants."""
     keys = [row.pk for row in rows]
     if isinstance(rows[0], Job):
-        jobs = Job.objects.using(using).defer("arguments", "traceback").in_bulk(keys)
-        return [_of_job(row, jobs.get(row.pk)) for row in rows if isinstance(row, Job)]
+        jobs = Job.objects.using(using).defer("arguments", "traceback")
+        # An attempt that met an outage counts as no failure, and shows only in the job's new time.
+        put_off = set(jobs.filter(pk__in=keys, state="scheduled", due_at__gt=Now()).values_list("pk", flat=True))
+        now = jobs.in_bulk(keys)
+        return [_of_job(row, now.get(row.pk), row.pk in put_off) for row in rows if isinstance(row, Job)]
     parked = ParkedMessage.objects.using(using).only("state", "retry_at", "error").in_bulk(keys)
     ended = dict(UnparkedMessage.objects.using(using).filter(pk__in=keys).values_list("pk", "outcome"))
     return [_of_message(it, parked.get(it.pk), ended.get(it.pk)) for it in rows if isinstance(it, ParkedMessage)]
@@ -78,9 +84,9 @@ def _of_message(before: ParkedMessage, now: ParkedMessage | None, outcome: str |
     return now.error
 
 
-def _of_job(before: Job, now: Job | None) -> object:
+def _of_job(before: Job, now: Job | None, is_put_off: bool) -> object:
     if now is None or now.state == Job.State.DISCARDED:
         return DROPPED
     if now.state == Job.State.DONE:
         return SUCCEEDED
-    return now.error if now.state == Job.State.DEAD or now.failures > before.failures else UNKNOWN
+    return now.error if is_put_off or now.state == Job.State.DEAD or now.failures > before.failures else UNKNOWN

@@ -111,7 +111,10 @@ def require_access_to_topic(url: str, topic: str, names: list[str]) -> None:
 
 
 def ping() -> None:
-    _ask(_client(options().schema_registry_url, FETCH_TIMEOUT).get_compatibility)
+    """A 403 passes, since a user who may read the subjects need not see the global setting."""
+    status, _ = _ask(_client(options().schema_registry_url, FETCH_TIMEOUT).get_compatibility)
+    if status in (401, 404):
+        raise Unavailable(f"it answers {status}, so check the path and the credentials in SCHEMA_REGISTRY_URL")
 
 
 def _ask(call: Callable[[], Any]) -> tuple[int, Any]:

@@ -31,9 +31,10 @@ def _work(using: str, worker: Worker, stop: threading.Event) -> None:
 
     def step() -> None:
         pause = worker.run_once()
-        if not worker.is_stuck():
+        own.is_stuck = worker.is_stuck()
+        if not own.is_stuck:
             own.beat()
-        worker.wakeup.wait(pause)
+        worker.wakeup.wait(min(pause, options().longest_wait))
 
     with closing(worker), closing(connections[using]):
         repeat(step, worker=f"The worker of {using}", stop=stop, pulse=own)

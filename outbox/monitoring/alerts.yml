@@ -28,7 +28,11 @@ groups:
           runbook_url: docs/runbook.md#events-are-not-reaching-kafka
 
       - alert: OrderboxRelayStalled
-        expr: min by (database) (orderbox_relay_progress_age_seconds) > 60
+        # A database that has never had a relay needs one only when it has an event.
+        expr: >-
+          min by (database) (orderbox_relay_progress_age_seconds) > 60 unless (
+          min by (database) (orderbox_relay_progress_age_seconds) == Inf
+          and max by (database) (orderbox_outbox_pending_events) == 0)
         for: 2m
         labels: { severity: page }
         annotations:

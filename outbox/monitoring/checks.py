@@ -43,7 +43,8 @@ def of(status: Status) -> list[Check]:
     if status.registry:
         found["Schema registry"] = _server("The schema registry", status.registry.problem, "so consumers may pause")
     for alias, outbox in outboxes.items():
-        found[f"Relay of {alias}"] = _relay(alias, outbox)
+        if outbox.relay_seen_at or outbox.pending or outbox.refused:  # A project that only consumes needs no relay.
+            found[f"Relay of {alias}"] = _relay(alias, outbox)
         if jobs := status.jobs[alias].value:
             found[f"Jobs of {alias}"] = _jobs(alias, outbox, jobs)
     for it in status.connectors:
@@ -146,9 +147,11 @@ def _parked(reader: Reader, inbox: ConsumerStatus) -> Iterator[Problem]:
         yield has(counted(inbox.missed_ranges, "missed range"), rest, _link("missedrange", **where))
 
 
-def _own(name: str, probe: Probe[Problem | None]) -> list[Problem]:
+def _own(name: str, probe: Probe[Any]) -> list[Problem]:
     if (error := probe.error) is None:
-        return [probe.value] if probe.value else []
+        if isinstance(probe.value, Problem | None):
+            return [probe.value] if probe.value else []
+        return [Problem(f"The check of {name} has to return a Problem or None.", subject=name)]
     # The text of a project's own error may quote anything, a password too.
     cause = probe.problem if is_outage(error) else type(error).__name__
     return [Problem(f"{name} could not be checked: {cause}", subject=name)]

@@ -24,11 +24,11 @@ def lack_of_progress(pulses: Sequence[Pulse]) -> list[str]:
 def hung_loops(pulses: Sequence[Pulse]) -> list[str]:
     """Only what a restart can cure. A loop that pauses for an outage still comes round."""
     limit = HUNG_AFTER * options().stalled_after
-    silent = [it for it in pulses if time.monotonic() - it.turned_at > limit]
+    silent = [it for it in pulses if (it.age if it.is_stuck else time.monotonic() - it.turned_at) > limit]
     # A query to a database that has vanished may never return, and a new process would wait for it just the same.
     pings = [Probe(ping, it.using, name=f"The liveness check of {it.using}", patience=0.5) for it in silent]
     return [
-        f"{name_of(it)} has been in one step for over {limit:.0f} s."
+        f"{name_of(it)} has hung for over {limit:.0f} s."
         for it, database in zip(silent, pings, strict=True)
         if not database.error
     ]

@@ -6,10 +6,13 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q, QuerySet, UUIDField
+from django.core.exceptions import ValidationError
+from django.db.models import CharField, Q, QuerySet, TextField, UUIDField
 
 MAX_LENGTH = 500
+MAX_READINGS = 24  # Each costs a query or two.
 SHORT_ID = 8
+_SHORT_ID = re.compile(r"\b[0-9a-f]{8}\b", re.IGNORECASE)
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _START_OF_A_UUID = re.compile(r"[0-9a-f][0-9a-f-]*", re.IGNORECASE)
 _PUNCTUATION = " #.,;:!?\"'`()<>[]{}*/\u2026\u2018\u2019\u201c\u201d\u200b"
@@ -19,33 +22,43 @@ def readings(pasted: str) -> list[str]:
     """What it may mean, the most literal first."""
     whole = pasted.replace("\0", "").strip()[:MAX_LENGTH]
     line = " ".join(whole.split())
-    words = [word for part in re.split(r"[\s:#=/]+", line) if (word := part.strip(_PUNCTUATION))]
+    words = [word for part in re.split(r"[\s:#=/,]+", line) if (word := part.strip(_PUNCTUATION))]
+    joined = "".join(whole.split())  # A mail may have wrapped it.
     found = [
         whole,
         line.strip(_PUNCTUATION),
-        *_UUID.findall("".join(whole.split())),  # A mail may have wrapped it.
+        *_UUID.findall(joined),
         re.split(r"[:#=]", line, maxsplit=1)[-1].strip(_PUNCTUATION),
         *(word for word in words if len(word) >= SHORT_ID and _START_OF_A_UUID.fullmatch(word)),
+        *_SHORT_ID.findall(line),
+        joined.strip(_PUNCTUATION),
+        *(word for word in words if re.search(r"\d", word)),
         *words[-1:],
     ]
-    return list(dict.fromkeys(it for text in found for it in (text, text.lower(), text.upper()) if it))
+    spellings = dict.fromkeys(it for text in found for it in (text, text.lower(), text.upper()) if it)
+    return list(spellings)[:MAX_READINGS]
 
 
 def conditions(rows: QuerySet[Any], fields: list[str], pasted: str) -> Iterator[Q]:
     """One for each reading, which an index on each field can serve."""
+    meta = rows.model._meta
+    lookups = [f"{name[1:]}__startswith" if name[0] == "^" else name.lstrip("=") for name in fields]
+    columns = {name: meta.pk if name == "pk" else meta.get_field(name) for name in lookups if "__" not in name}
+    # Beside any other kind of id, `7` is that id, and not the start of a UUID.
+    only_uuids = all(isinstance(columns.get(name), UUIDField) for name in lookups)
     for place, text in enumerate(readings(pasted)):
         exact, partly = Q(), Q()
-        ends = _range(text) if place == 0 or len(text) >= SHORT_ID else None
-        for field in fields:
-            if "__" in field:
-                exact |= Q(**{field: text})
-            elif isinstance(rows.model._meta.get_field(field), UUIDField):
-                partly |= Q(**{f"{field}__range": ends}) if ends else Q()
-            else:
-                exact |= Q(**{field: text})
-                if ends and len(text) >= SHORT_ID:
-                    start = str(ends[0])[: min(SHORT_ID, len(text.replace("-", "")))]
-                    partly |= Q(**{f"{field}__range": tuple(map(str, ends)), f"{field}__startswith": start})
+        ends = _range(text) if len(text) >= SHORT_ID or (only_uuids and place == 0) else None
+        for name in lookups:
+            if isinstance(column := columns.get(name), UUIDField):
+                partly |= Q(**{f"{name}__range": ends}) if ends else Q()
+                continue
+            with suppress(ValueError, ValidationError):  # Such as a word for a number.
+                rows.filter(**{name: text})
+                exact |= Q(**{name: text})
+            if ends and isinstance(column, CharField | TextField):
+                start = str(ends[0])[: min(SHORT_ID, len(text.replace("-", "")))]
+                partly |= Q(**{f"{name}__range": tuple(map(str, ends)), f"{name}__startswith": start})
         yield from filter(None, (exact, partly))
 
 

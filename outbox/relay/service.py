@@ -39,7 +39,7 @@ def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:
                 backlog.set()
             own.beat()
             if not relay.behind:
-                wakeups.wait(options().poll_interval)
+                wakeups.wait(options().longest_wait)
 
         try:
             repeat(step, worker=f"The relay of {using}", stop=stop, pulse=own)

@@ -55,7 +55,9 @@ def test_a_collection_and_a_cancellation_are_explained():
     collected = announce(OrderShipped, tracking_number="")
     cancelled = announce(OrderCancelled, reason="undeliverable")
     unexplained = announce(OrderCancelled, reason="a reason added later")
+    by_staff = announce(OrderCancelled, reason="customer_request", by_shop=True)
     send_all()
+    assert "The shop has cancelled it. We are sorry. Anything" in received(by_staff)[0]["Text"]
     assert news(collected) + news(unexplained) == ["is ready for collection", "is cancelled"]
     assert "does not deliver to that address" in received(cancelled)[0]["Text"]
     assert wording.REASONS.keys() == set(CancelReason.values)

@@ -4,6 +4,7 @@ import subprocess
 import time
 from datetime import timedelta
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 import yaml
@@ -11,7 +12,7 @@ from django.utils import timezone
 
 from config import health
 from config.services import SERVICES
-from operations import celery_progress
+from operations import celery_progress, checks
 from outbox.models import Heartbeat
 from stack.processes import APPLICATION
 
@@ -76,3 +77,13 @@ def test_a_probe_may_come_by_a_pods_address_and_nothing_else_may(client, setting
     settings.ALLOWED_HOSTS, settings.SECURE_SSL_REDIRECT = ["shop.example"], True
 
     assert [client.get(it, HTTP_HOST="10.1.2.3:8000").status_code for it in (path, "/products")] == [200, 400]
+
+
+def test_the_overview_names_a_queue_whose_worker_has_stopped_while_the_others_run(settings):
+    settings.CELERY_TASK_QUEUES = dict.fromkeys([served := uuid4().hex, left := uuid4().hex])
+
+    celery_progress.record("worker", [served])
+    assert f"queue {left} has made no progress" in checks.celery("worker").text
+
+    celery_progress.record("worker", [left])
+    assert checks.celery("worker") is None

@@ -27,6 +27,13 @@ def test_cancelling_in_admin_asks_first_and_tells_the_other_services_that_the_sh
     assert [event.by_shop for event in published(OrderCancelled, using="orders")] == [True]
 
 
+def test_an_order_that_leaves_the_filter_while_the_question_is_open_is_not_passed_over(admin_client, customer):
+    order_id = place(customer)
+    answer = {"action": "cancel", "index": 0, "_selected_action": order_id, "confirmed": order_id}
+
+    assert "Cancelled 1 of 1" in admin_client.post(f"{ORDERS}?status__exact=shipped", answer, follow=True).text
+
+
 def test_cancelling_nothing_is_no_success(admin_client, customer):
     order_id = place(customer)
     customer.post(f"/orders/{order_id}/cancel")

@@ -9,11 +9,12 @@ from outbox.inbox import batches
 from outbox.inbox.reader import Reader
 from outbox.jobs import declaring
 from outbox.models import Offset
+from outbox.monitoring import hooks
 from outbox.relay.core import Relay
 from tests.outbox import tally
 from tests.support.processes import spawn
 
-REGISTRIES = (consumers.registry, events.registry, flows.registry, declaring.registry)
+REGISTRIES = (consumers.registry, events.registry, flows.registry, declaring.registry, hooks.checks, hooks.gauges)
 
 
 def pytest_collection_modifyitems(items):

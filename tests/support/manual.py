@@ -28,7 +28,7 @@ def write_files(page, folder, replacements=None):
         if named := re.match(r"(?:#|//) (\S+\.\w+)\n", code):
             for old, new in (replacements or {}).items():
                 code = code.replace(old, new)
-            (folder / named[1]).parent.mkdir(exist_ok=True)
+            (folder / named[1]).parent.mkdir(parents=True, exist_ok=True)
             (folder / named[1]).write_text(code)
 
 

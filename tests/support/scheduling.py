@@ -15,6 +15,7 @@ LONGEST_FIRST = (
     "tests/debezium/",
     "tests/upgrade/",
     "tests/production/",
+    "tests/system/test_overview.py",
     "tests/system/test_observability.py",
     "tests/manual/test_tour.py",
     "tests/stack/test_whole_stack.py",

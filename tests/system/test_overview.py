@@ -1,0 +1,58 @@
+"""Each process and server of a whole stack is stopped in turn. STALLED_AFTER=20 runs it with the default."""
+
+import os
+import time
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from stack.processes import STANDARD
+from stack.runtime import Stack
+from tests.support.browser import page, sign_in  # noqa: F401
+from tests.support.waiting import eventually
+
+pytestmark = [pytest.mark.slow, pytest.mark.kafka, pytest.mark.timeout(900)]
+
+STALLED_AFTER = int(os.environ.get("STALLED_AFTER", 5))
+NAMED = {
+    "postgres": "PostgreSQL does not answer",
+    "redis": "Redis is unavailable",
+    "kafka": "Kafka is unavailable",
+    "registry": "The schema registry is unavailable",
+    "gateway": "The payment gateway does not answer",
+    "mail": "The mail server does not accept",
+    "relay": "The relay of orders (run_relay) has made no progress",
+    "beat": "Celery's beat has made no progress",
+    "worker": "Celery's worker has made no progress",
+} | {
+    it.name: f"The consumer {it.name.removeprefix('consumer-')} has made no progress"
+    for it in STANDARD.application
+    if it.name.startswith("consumer-")
+}
+
+
+def test_the_overview_names_whatever_is_stopped_and_is_green_again_after(page):  # noqa: F811
+    assert {it.name for it in (*STANDARD.servers, *STANDARD.application)} == {*NAMED, "web"}
+    with Stack.temporary(settings={"OUTBOX_STALLED_AFTER": str(STALLED_AFTER)}) as stack:
+        stack.up()
+        sign_in(page, stack.env)
+        overview = f"{stack.env['ORDERBOX_URL']}/admin/operations/overview/"
+
+        def shows(text):
+            page.goto(overview)
+            return text in (shown := page.locator("body").inner_text()) or print(shown.partition("Outboxes")[0])
+
+        for name, words in NAMED.items():
+            eventually(lambda: shows("All is well."), timeout=60, interval=0.5)
+            stack.stop(name)
+            stopped = time.monotonic()
+            eventually(lambda: shows(words), timeout=STALLED_AFTER + 10, interval=1)  # noqa: B023
+            print(f"{name} was named after {time.monotonic() - stopped:.1f} s")
+            expect(page.get_by_text("All is well.")).to_have_count(0)
+            stack.start(name)
+        eventually(lambda: shows("All is well."), timeout=60, interval=0.5)
+
+        stack.stop("web")
+        with pytest.raises(httpx.ConnectError):
+            httpx.get(overview, trust_env=False)
