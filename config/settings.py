@@ -179,6 +179,7 @@ OUTBOX: dict[str, Any] = {
     "JOB_THREADS": max(1, WORKER_THREADS * 3 // 4),
     "PUBLISHER": env.str("OUTBOX_PUBLISHER", "kafka-python"),
     "AVRO_PACKAGE": "contracts",
+    "SCHEMAS_DIR": Path(__file__).parent.parent / "contracts" / "json-schemas",
     "SCHEMA_REGISTRY_URL": env.str("SCHEMA_REGISTRY_URL", ""),
     "RELAY": env.str("OUTBOX_RELAY", "polling"),
     "DEBEZIUM": {

@@ -19,6 +19,11 @@ servers:
       kafka:
         schemaRegistryVendor: confluent
 channels:
+  customer:
+    address: outbox.event.customer
+    messages:
+      CustomerErased:
+        $ref: '#/components/messages/customer.CustomerErased'
   order:
     address: outbox.event.order
     messages:
@@ -127,6 +132,19 @@ operations:
         groupId:
           type: string
           const: inventory-cache
+  inventory.receive.customer:
+    action: receive
+    channel:
+      $ref: '#/channels/customer'
+    tags:
+    - name: inventory
+    messages:
+    - $ref: '#/channels/customer/messages/CustomerErased'
+    bindings:
+      kafka:
+        groupId:
+          type: string
+          const: inventory
   inventory.receive.order:
     action: receive
     channel:
@@ -161,6 +179,19 @@ operations:
     - $ref: '#/channels/reservation/messages/InventoryReleased'
     - $ref: '#/channels/reservation/messages/InventoryReserved'
     - $ref: '#/channels/reservation/messages/InventorySold'
+  notifications.receive.customer:
+    action: receive
+    channel:
+      $ref: '#/channels/customer'
+    tags:
+    - name: notifications
+    messages:
+    - $ref: '#/channels/customer/messages/CustomerErased'
+    bindings:
+      kafka:
+        groupId:
+          type: string
+          const: notifications
   notifications.receive.order:
     action: receive
     channel:
@@ -176,6 +207,19 @@ operations:
         groupId:
           type: string
           const: notifications
+  orders.receive.customer:
+    action: receive
+    channel:
+      $ref: '#/channels/customer'
+    tags:
+    - name: orders
+    messages:
+    - $ref: '#/channels/customer/messages/CustomerErased'
+    bindings:
+      kafka:
+        groupId:
+          type: string
+          const: orders
   orders.receive.payment:
     action: receive
     channel:
@@ -236,6 +280,14 @@ operations:
         groupId:
           type: string
           const: orders
+  orders.send.customer:
+    action: send
+    channel:
+      $ref: '#/channels/customer'
+    tags:
+    - name: orders
+    messages:
+    - $ref: '#/channels/customer/messages/CustomerErased'
   orders.send.order:
     action: send
     channel:
@@ -284,6 +336,19 @@ operations:
         groupId:
           type: string
           const: payments-cache
+  payments.receive.customer:
+    action: receive
+    channel:
+      $ref: '#/channels/customer'
+    tags:
+    - name: payments
+    messages:
+    - $ref: '#/channels/customer/messages/CustomerErased'
+    bindings:
+      kafka:
+        groupId:
+          type: string
+          const: payments
   payments.receive.order:
     action: receive
     channel:
@@ -326,6 +391,19 @@ operations:
     - $ref: '#/channels/payment/messages/PaymentRefunded'
     - $ref: '#/channels/payment/messages/PaymentRequested'
     - $ref: '#/channels/payment/messages/PaymentVoided'
+  shipping.receive.customer:
+    action: receive
+    channel:
+      $ref: '#/channels/customer'
+    tags:
+    - name: shipping
+    messages:
+    - $ref: '#/channels/customer/messages/CustomerErased'
+    bindings:
+      kafka:
+        groupId:
+          type: string
+          const: shipping
   shipping.receive.shipment_command:
     action: receive
     channel:
@@ -365,6 +443,33 @@ operations:
           const: inventory-warehouse
 components:
   messages:
+    customer.CustomerErased:
+      name: CustomerErased
+      summary: Each service removes whatever names or locates the customer of these orders. There may be several such
+        events.
+      tags:
+      - name: event
+      headers:
+        allOf:
+        - $ref: '#/components/schemas/Headers'
+        - properties:
+            ce_type:
+              type: string
+              const: CustomerErased
+      correlationId:
+        location: $message.header#/ce_correlationid
+      payload:
+        schemaFormat: application/vnd.apache.avro+json;version=1.9.0
+        schema:
+          $ref: ../contracts/schemas/CustomerErased/1-bd2b3ccbc066973a.avsc
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: Its customer_id.
+          schemaIdLocation: payload
+          schemaIdPayloadEncoding: confluent
+          schemaLookupStrategy: RecordNameStrategy
     order.OrderCancelled:
       name: OrderCancelled
       summary: The order will never ship, and whatever is held for it must be let go.

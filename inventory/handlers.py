@@ -1,6 +1,7 @@
 import logging
 from collections import Counter
 
+from contracts.customers import CustomerErased
 from contracts.inventory import (
     InventoryRejected,
     InventoryReleased,
@@ -11,13 +12,16 @@ from contracts.inventory import (
 )
 from contracts.orders import OrderCancelled, OrderCreated, OrderShipped
 from inventory import catalogue, services, warehouse
-from inventory.models import DATABASE
+from inventory.models import DATABASE, Reservation
 from inventory.rows import ProductRowChanged
-from outbox import Consumer, PermanentError, current_record
+from outbox import Consumer, PermanentError, current_record, endings, forget
 
 logger = logging.getLogger(__name__)
 
 consumer = Consumer("inventory", using=DATABASE)
+
+ANSWERED_FOR_GOOD = Reservation.objects.exclude(status=Reservation.Status.RESERVED)
+endings.declare("order", "reservation", ended=ANSWERED_FOR_GOOD, key="order_id", at="created_at", using=DATABASE)
 
 
 @consumer.on(OrderCreated, publishes=[InventoryReserved, InventoryRejected])
@@ -38,6 +42,12 @@ def release_stock(event: OrderCancelled) -> None:
 @consumer.on(OrderShipped, publishes=[InventorySold])
 def sell_stock(event: OrderShipped) -> None:
     services.sell(event.order_id)
+
+
+@consumer.on(CustomerErased)
+def erase_customer(event: CustomerErased) -> None:
+    """Inventory keeps nothing of a customer, unless an order's event is parked."""
+    forget("order", *event.order_ids, using=DATABASE).raise_if_unfinished()
 
 
 # A consumer of its own, since one whose topic is missing is not healthy, and a shop may have no warehouse.

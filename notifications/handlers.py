@@ -1,9 +1,14 @@
+from contracts.customers import CustomerErased
 from contracts.orders import OrderCancelled, OrderConfirmed, OrderShipped
 from notifications import services, wording
 from notifications.jobs import send_mails
-from outbox import Consumer
+from notifications.models import Kind, Mail
+from outbox import Consumer, endings
 
 consumer = Consumer("notifications", using="notifications")
+
+LAST_MAILS = Mail.objects.exclude(kind=Kind.CONFIRMED)
+endings.declare("order", ended=LAST_MAILS, key="order_id", at="created_at", using="notifications")
 
 
 @consumer.on(OrderConfirmed, enqueues=[send_mails])
@@ -19,3 +24,8 @@ def mail_shipment(event: OrderShipped) -> None:
 @consumer.on(OrderCancelled, enqueues=[send_mails])
 def mail_cancellation(event: OrderCancelled) -> None:
     services.notify(order_id=event.order_id, recipient=event.customer_email, letter=wording.cancelled(event))
+
+
+@consumer.on(CustomerErased)
+def erase_customer(event: CustomerErased) -> None:
+    services.erase(event.orders)

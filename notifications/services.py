@@ -1,11 +1,14 @@
 """Records the mails that are owed. Nothing here talks to the mail server."""
 
+from collections.abc import Sequence
 from uuid import UUID
 
+from contracts.customers import EndedOrder
 from notifications import smtp
 from notifications.jobs import send_mails
-from notifications.models import Mail, Status
+from notifications.models import Kind, Mail, Status
 from notifications.wording import Letter
+from outbox import forget
 
 
 def notify(*, order_id: UUID, recipient: str, letter: Letter) -> None:
@@ -21,3 +24,18 @@ def notify(*, order_id: UUID, recipient: str, letter: Letter) -> None:
     )
     if mail.status == Status.PENDING:
         send_mails.enqueue(order_id, key=order_id)
+
+
+def erase(orders: Sequence[EndedOrder]) -> None:
+    """Blank their mails, and send no more of them."""
+    order_ids = [order.order_id for order in orders]
+    # First, since a job that is running would save its mail again.
+    forget("order", *order_ids, using="notifications").raise_if_unfinished()
+    # An order's events may still be unread. With these rows in place, they record no address.
+    owed = [(order.order_id, Kind.SHIPPED if order.was_shipped else Kind.CANCELLED) for order in orders]
+    owed += [(order.order_id, Kind.CONFIRMED) for order in orders if order.was_confirmed]
+    blanks = [Mail(order_id=order_id, kind=kind, status=Status.UNADDRESSED) for order_id, kind in owed]
+    Mail.objects.bulk_create(blanks, ignore_conflicts=True)
+    mails = Mail.objects.filter(order_id__in=order_ids)
+    mails.filter(status=Status.PENDING).update(status=Status.UNADDRESSED, due_at=None)
+    mails.update(recipient="", body="", refusal="")

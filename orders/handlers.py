@@ -1,3 +1,4 @@
+from contracts.customers import CustomerErased
 from contracts.inventory import InventoryRejected, InventoryReserved, ProductChanged
 from contracts.orders import OrderCancelled, OrderConfirmed, OrderShipped
 from contracts.payments import (
@@ -12,12 +13,19 @@ from contracts.payments import (
     RefundPayment,
 )
 from contracts.shipping import CreateShipment, ShipmentCancelled, ShipmentCreated, ShipmentRefused
-from orders import checkout, pricing, services  # noqa: F401 - Importing checkout puts it on the flow map.
-from orders.models import CancelReason
+from orders import checkout, erasure, pricing, services  # noqa: F401 - Importing checkout puts it on the flow map.
+from orders.models import FINAL, CancelReason, Order
 from orders.saga import Input
-from outbox import Consumer
+from outbox import Consumer, endings
 
 consumer = Consumer("orders", using="orders")
+
+endings.declare(
+    *("order", "reservation", "payment", "payment_command", "shipment", "shipment_command"),
+    ended=Order.objects.filter(status__in=FINAL),
+    at="ended_at",
+    using="orders",
+)
 
 
 @consumer.on(ProductChanged)
@@ -74,3 +82,8 @@ def refund_cancelled_shipment(event: ShipmentCancelled) -> None:
 @consumer.on(PaymentRefunded, PaymentVoided, publishes=[OrderCancelled], loops=True)
 def cancel_after_refund(event: PaymentEvent) -> None:
     services.record_answer(event.order_id, Input.REFUNDED)
+
+
+@consumer.on(CustomerErased)
+def erase_customer(event: CustomerErased) -> None:
+    erasure.erase(event.order_ids)

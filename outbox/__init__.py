@@ -8,6 +8,7 @@ from outbox.consumers import Consumer
 from outbox.errors import PermanentError, RetryAfter, Unavailable
 from outbox.events import Command, Event
 from outbox.flows import origin
+from outbox.forgetting import forget
 from outbox.inbox.changes import Change
 from outbox.inbox.current import current_record
 from outbox.jobs.current import current_job
@@ -29,6 +30,7 @@ __all__ = [
     "current_cause",
     "current_job",
     "current_record",
+    "forget",
     "job",
     "origin",
     "publish",

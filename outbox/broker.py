@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient
@@ -31,6 +32,7 @@ DEFAULT_RECORD_BYTES = 2**20  # What Kafka's topics and Java's producer take unl
 MAX_RECORD_BYTES = 99_000_000  # kafka-python drops a connection whose answer exceeds 100 MB.
 ENVELOPE_BYTES = 2**15  # For a record's key and headers.
 _TOPIC_LIMIT = "max.message.bytes"
+_AGES = 10**13  # Milliseconds. Three centuries are as good as for ever.
 
 
 class Absence(NamedTuple):
@@ -38,6 +40,12 @@ class Absence(NamedTuple):
 
     reason: str
     is_final: bool = True  # Otherwise the broker may still create it when a producer asks for it.
+
+
+class Retention(NamedTuple):
+    period: timedelta | None  # None if records do not expire.
+    segment: timedelta  # Kafka deletes whole segments, so a record can stay this much longer.
+    is_compacted: bool
 
 
 def topic(stream: str) -> str:
@@ -126,6 +134,25 @@ def create_topics(names: Iterable[str], *, as_consumer: bool = False) -> dict[st
 def ping() -> None:
     with _admin() as admin:
         admin.list_topics()
+
+
+def retentions(names: Iterable[str]) -> dict[str, Retention]:
+    """Of those topics that exist, and whose configuration we may see."""
+    found = {}
+    with _admin(as_consumer=True) as admin:
+        for name in set(names) & set(admin.list_topics()):
+            with suppress(KafkaError):  # Reading a topic takes no right to its configuration.
+                asked = ConfigResource("TOPIC", name, ["cleanup.policy", "retention.ms", "segment.ms"])
+                told = admin.describe_configs([asked], config_filter="all").get("topic", {}).get(name, {})
+                if len(values := {key: it["value"] for key, it in told.items()}) >= 3:
+                    keeps, rolls = (
+                        timedelta(milliseconds=min(int(values[f"{it}.ms"]), _AGES)) for it in ("retention", "segment")
+                    )
+                    expires = "delete" in values["cleanup.policy"] and timedelta(0) <= keeps < timedelta(
+                        milliseconds=_AGES
+                    )
+                    found[name] = Retention(keeps if expires else None, rolls, "compact" in values["cleanup.policy"])
+    return found
 
 
 def explain(name: str, absence: Absence) -> str:

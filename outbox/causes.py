@@ -18,6 +18,7 @@ class Cause:
     traceparent: str
     trail: str = ""  # The types of the chain's messages, oldest first.
     step: str = ""  # The id of the handler, once the cause is stored.
+    about: str = ""  # A digest of the event's aggregate, by which `forget` finds the jobs that it has caused.
 
 
 current: ContextVar[Cause | None] = ContextVar("outbox_cause", default=None)
@@ -43,6 +44,11 @@ def as_text(cause: Cause | None) -> str:
     if cause is None:
         return ""
     return msgspec.json.encode(replace(cause, traceparent=tracing.traceparent(), step=step.id if step else "")).decode()
+
+
+def mark_of(consumer: str) -> str:
+    """What the text of a cause contains if one of this consumer's handlers has stored it."""
+    return msgspec.json.encode({"step": f"{consumer}:"}).decode()[1:-2]
 
 
 def parsed(cause: str) -> Cause | None:

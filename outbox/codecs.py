@@ -1,5 +1,6 @@
 """Messages to bytes and back. Avro's libraries are imported only by a process that comes to need them."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -7,9 +8,10 @@ from django.db import Error as DatabaseError
 
 from outbox.conf import options
 from outbox.errors import PermanentError, Unavailable
-from outbox.events import BaseMessage, Codec
-from outbox.messages import as_json, keys
-from outbox.messages.comparing import require_same
+from outbox.events import BaseMessage, Codec, record_names
+from outbox.messages import as_json, keys, upgrades
+from outbox.messages.comparing import require_same, require_spared
+from outbox.messages.upgrades import Upgrade
 from outbox.messages.values import Unfit, field_names
 
 E = TypeVar("E", bound=BaseMessage)
@@ -38,14 +40,14 @@ def encode(event: BaseMessage, using: str) -> tuple[str, bytes | None]:
             from outbox.avro import writing
 
             return AVRO, writing.encode(event, using)
-        return JSON, encode_json(event)
+        return JSON, encode_json(event, event._meta.upgrade)
     except Unfit as unfit:
         raise ValueError(f"Invalid {name}: {unfit.within(name)}") from unfit.__cause__
     except as_json.FAULTS as error:
         raise ValueError(f"Invalid {name}: {error}") from error
 
 
-def encode_json(event: object) -> bytes:
+def encode_json(event: object, upgrade: Upgrade | None = None) -> bytes:
     kind: type = type(event)
     if field_names(kind) is None:
         raise Unfit("needs @dataclass")
@@ -58,6 +60,8 @@ def encode_json(event: object) -> bytes:
     except (TypeError, NameError) as error:
         raise as_json.unreadable(kind, error) from error
     require_same(event, arrived)
+    if upgrade:
+        require_spared(event, as_json.read(as_json.upgraded(payload, upgrade), kind))
     return payload
 
 
@@ -125,8 +129,9 @@ def decode(content_type: str, payload: bytes | None, kind: type[E], key: str = "
             return _decode_with(codec, payload, kind)
         if content_type.startswith(AVRO):
             # Resolves by name: a field that only the writer has is dropped, and one that it lacks gets its default.
-            return cast(E, as_json.convert(read_avro(payload, kind.__name__), kind))
-        return cast(E, as_json.read(payload or b"", kind))
+            fields = upgrades.apply(kind._meta.upgrade, read_avro(payload, record_names(kind)))
+            return cast(E, as_json.convert(fields, kind))
+        return cast(E, as_json.read(as_json.upgraded(payload or b"", kind._meta.upgrade), kind))
     except _UNREADABLE as error:
         raise PermanentError(f"Not a valid {kind.__name__}: {error}") from error
 
@@ -146,9 +151,9 @@ def display(content_type: str, payload: bytes | None, kind: type[BaseMessage] | 
         return repr(payload)
 
 
-def read_avro(payload: bytes | None, name: str | None = None) -> Any:
+def read_avro(payload: bytes | None, names: Sequence[str] = ()) -> Any:
     if not (options().avro_package or options().schema_registry_url):
         raise ValueError("it is Avro, and OUTBOX['SCHEMA_REGISTRY_URL'] is not set")
     from outbox.avro import reading
 
-    return reading.read(payload or b"", name)
+    return reading.read(payload or b"", names)

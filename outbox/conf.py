@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
+from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -56,6 +57,7 @@ class Options:
     # Kafka's default limit for a record is 1,048,588 bytes, and the key and headers count towards it.
     max_payload_bytes: Count = 1_000_000
 
+    schemas_dir: str = "outbox-schemas"  # Under BASE_DIR, in a project that has that setting.
     avro_package: str = ""
     schema_registry_url: str = field(default="", repr=False)  # It may hold credentials.
     schema_compatibility: Literal[
@@ -95,6 +97,8 @@ class Options:
 @cache
 def options() -> Options:
     chosen = {key.lower(): value for key, value in getattr(settings, "OUTBOX", {}).items()}
+    if isinstance(folder := chosen.get("schemas_dir"), PurePath):
+        chosen["schemas_dir"] = str(folder)
     return msgspec.convert(chosen, Options, strict=False)
 
 

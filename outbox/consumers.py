@@ -1,5 +1,8 @@
 from collections.abc import Callable, Iterable
+from datetime import date, datetime, time
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, overload
+
+from django.utils import timezone
 
 from outbox import callables, flows
 from outbox.events import BaseMessage, Codec, wire_name
@@ -33,6 +36,7 @@ class Consumer:
     - "first": at each aggregate's first event. One whose early events have left Kafka waits until they are republished.
     - "earliest": at the oldest event that Kafka still holds, whatever its number.
     - "latest": at the events that are published after its first run.
+    - a datetime, a date or such text: at the records that Kafka got from then on.
 
     `pass_dead_letters` lets an aggregate go on past a dead letter, which a retry then applies out of order.
     `copy_dead_letters` also publishes each dead letter to the topic of the aggregate type `dead_letter`.
@@ -43,20 +47,19 @@ class Consumer:
         name: str,
         *,
         using: str = "default",
-        start: Literal["first", "earliest", "latest"] = "first",
+        start: Literal["first", "earliest", "latest"] | date | str = "first",
         pass_dead_letters: bool = False,
         copy_dead_letters: bool = False,
     ) -> None:
         if name in registry:
             raise ValueError(f"There is already a consumer named {name!r}, and two would share one set of offsets.")
-        if start not in ("first", "earliest", "latest"):
-            raise ValueError(f'start must be "first", "earliest" or "latest", not {start!r}.')
         self.name = name
         self.using = using
-        self.start = start
+        self.start = start if start in ("first", "earliest", "latest") else _moment(start)
         self.pass_dead_letters = pass_dead_letters
         self.copy_dead_letters = copy_dead_letters
         self._handlers: dict[tuple[str, str], Handler] = {}
+        self._renamed: dict[tuple[str, str], Handler] = {}  # The same, by each name under `was`.
         self._foreign: dict[str, dict[str | None, Handler]] = {}  # By stream, and by type or None.
         registry[name] = self
 
@@ -95,8 +98,15 @@ class Consumer:
             for kind in kinds:
                 if wire_name(kind) in self._handlers:
                     raise ValueError(f"Consumer {self.name!r} already has a handler for {kind.__name__}.")
+                former = [(kind._meta.stream, name) for name in kind._was]
+                if rival := next(filter(None, map(self._renamed.get, former)), None):
+                    raise ValueError(
+                        f"Consumer {self.name!r} handles {rival.kind.__name__} and {kind.__name__}, which have the "
+                        f"same name under was=. Keep it in one of them."
+                    )
                 step = self._step(handler, kind._meta.stream, publishes, trigger=kind, loops=loops, enqueues=jobs)
                 self._handlers[wire_name(kind)] = Handler(kind, handler, step, batch)
+                self._renamed |= dict.fromkeys(former, self._handlers[wire_name(kind)])
             return handler
 
         return register
@@ -148,6 +158,9 @@ class Consumer:
         flows.registry[step.id] = step
         return step
 
+    def _handler_for(self, stream: str, name: str) -> Handler | None:
+        return self._handlers.get((stream, name)) or self._renamed.get((stream, name))
+
     def _aggregate_types(self) -> list[str]:
         return sorted({aggregate_type for aggregate_type, _ in self._handlers})
 
@@ -159,6 +172,16 @@ class Consumer:
         """The aggregate types of which this consumer handles nothing but snapshots."""
         ordered = {stream for (stream, _), handler in self._handlers.items() if not handler.kind._meta.snapshot}
         return set(self._aggregate_types()) - ordered
+
+
+def _moment(start: Any) -> datetime:
+    """One without an offset is in the project's time zone."""
+    try:
+        moment = start if isinstance(start, date) else datetime.fromisoformat(start.strip())
+    except (AttributeError, ValueError):
+        raise ValueError(f'start must be "first", "earliest", "latest" or a time, not {start!r}.') from None
+    moment = moment if isinstance(moment, datetime) else datetime.combine(moment, time())
+    return moment if timezone.is_aware(moment) else timezone.make_aware(moment)
 
 
 registry: dict[str, Consumer] = {}

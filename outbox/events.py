@@ -1,5 +1,6 @@
 import re
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from inspect import get_annotations
@@ -8,7 +9,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 import msgspec
 from django.core.exceptions import ImproperlyConfigured
 
-from outbox.messages import streams
+from outbox.messages import streams, upgrades
+from outbox.messages.upgrades import Upgrade
 
 # The type of the placeholder that keeps a discarded event's number in use. No consumer has a handler for it.
 DISCARDED = "outbox.Discarded"
@@ -35,6 +37,7 @@ class Meta:
     topic: str = ""
     tombstone: bool = False
     codec: Codec | None = None
+    upgrade: Upgrade | None = field(default=None, compare=False)
     stream: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -73,14 +76,16 @@ class BaseMessage:
     of one topic and key take effect in the order of their commits.
 
     `topic` is the whole name of another topic, and `type` another name on the wire. With `tombstone=True` the value is
-    null, and with a `codec` it is in that format. A subclass inherits all but `type`.
+    null, and with a `codec` it is in that format. `was` lists other names on the wire that are read as this class, and
+    `upgrade` turns the fields of any stored message into today's. A subclass inherits all but `type` and `was`.
     """
 
     _meta: ClassVar[Meta]
     _type: ClassVar[str]
+    _was: ClassVar[tuple[str, ...]]
     _place: ClassVar[_Place]
 
-    def __init_subclass__(cls, *, type: str | None = None, **declared: Any) -> None:
+    def __init_subclass__(cls, *, type: str | None = None, was: Iterable[str] = (), **declared: Any) -> None:
         super().__init_subclass__()
         if cls.__module__ == __name__:
             return
@@ -89,6 +94,10 @@ class BaseMessage:
         _require_sendable(cls, type)
         if "_type" not in vars(cls):
             cls._type = cls.__name__ if type is None else type
+            cls._was = upgrades.former_names(was, cls.__name__)
+        upgrades.require_usable(declared.get("upgrade"), cls.__name__)
+        if declared.get("upgrade") and cls._meta.codec:
+            raise TypeError(f"{cls.__name__} has a codec, whose decode() takes the place of upgrade=.")
         # slots=True makes a second class from the first one's attributes, and gives it its full name only later.
         if "_place" not in vars(cls):
             module = sys.modules.get(cls.__module__)
@@ -126,6 +135,25 @@ registry: dict[tuple[str, str], type[BaseMessage]] = {}
 def wire_name(kind: type[BaseMessage]) -> tuple[str, str]:
     """All that a consumer knows a message's class by. It outlasts a reload of the module, as the class does not."""
     return kind._meta.stream, kind._type
+
+
+def kind_for(stream: str, name: str) -> type[BaseMessage] | None:
+    """The class that reads messages of this type, which it may have under `was`."""
+    heirs = (kind for (other, _), kind in list(registry.items()) if other == stream and name in kind._was)
+    return registry.get((stream, name)) or next(heirs, None)
+
+
+def streams_of(aggregate_type: str) -> set[str]:
+    """Its own, and the named topics of its classes."""
+    return {
+        aggregate_type,
+        *(it._meta.stream for it in list(registry.values()) if it._meta.aggregate == aggregate_type),
+    }
+
+
+def record_names(kind: type[BaseMessage]) -> list[str]:
+    """What its Avro records may be called, today's name first."""
+    return list(dict.fromkeys([kind.__name__, kind._type, *kind._was]))
 
 
 def _declare(kind: type[BaseMessage], declared: dict[str, Any]) -> Meta:

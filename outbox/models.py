@@ -9,7 +9,7 @@ from outbox.messages.headers import COLUMNS
 
 
 class Counter(models.Model):
-    """The last number that a key has used on a topic. Never purged, or its numbers would start again."""
+    """The last number that a key has used on a topic. Purged only as `outbox.endings` allows."""
 
     pk = models.CompositePrimaryKey("aggregate_type", "aggregate_id")
     aggregate_type = models.TextField()  # A stream.
@@ -89,6 +89,10 @@ class OutboxEvent(models.Model):
     def stream(self) -> str:
         return streams.of(self.aggregate_type, self.topic)
 
+    @property
+    def is_forgotten(self) -> bool:
+        return self.discarded and self.sent_at is not None and self.value() == b""
+
     def value(self) -> bytes | None:
         return None if self.payload is None else bytes(self.payload)
 
@@ -123,6 +127,7 @@ class Offset(models.Model):
     partition = models.IntegerField()
     topic_id = models.TextField(help_text="Tells a recreated topic from the one that this offset belongs to.")
     next_offset = models.BigIntegerField()
+    paused = models.BooleanField(db_default=False, help_text="For a replay.")
 
     def __str__(self) -> str:
         return f"{self.consumer} at {self.topic}[{self.partition}]:{self.next_offset}"
@@ -274,6 +279,7 @@ class ParkedMessage(models.Model):
     state = models.TextField(choices=State)
     out_of_turn = models.BooleanField(default=False, help_text="A retry applies it whatever its number.")
     passed = models.BooleanField(default=False, help_text="Its aggregate has gone on without it.")
+    replay = models.TextField(db_default="", default="", help_text="In a replay: what becomes of the handler's output.")
     parked_at = models.DateTimeField(auto_now_add=True)
     attempts = models.IntegerField(default=0)
     retry_at = models.DateTimeField(null=True)
@@ -319,6 +325,56 @@ class UnparkedMessage(models.Model):
 
     def __str__(self) -> str:
         return f"{self.event_type or 'Unreadable message'} for {self.consumer}"
+
+
+class Replay(models.Model):
+    """While it is unfinished, its consumer reads nothing new. The command deletes it once it has reported its end."""
+
+    class State(models.TextChoices):
+        READING = "reading"
+        RUNNING = "running"
+        FINISHED = "finished"
+
+    consumer = models.TextField(unique=True)
+    since = models.DateTimeField()
+    since_as_typed = models.TextField()
+    output = models.TextField()
+    empties = models.JSONField(help_text="The labels of the models whose rows are deleted before the first handler.")
+
+    state = models.TextField(choices=State, default=State.READING)
+    total = models.BigIntegerField(default=0)
+    done = models.BigIntegerField(default=0)
+    runner = models.TextField(help_text="The process that is making its steps.")
+    progressed_at = models.DateTimeField(db_default=Now())
+    error = models.TextField(default="", help_text="Why it waits for a person.")
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"The replay of {self.consumer}"
+
+
+class ReplayedRecord(models.Model):
+    """A copy of a Kafka record, for as long as its replay lasts."""
+
+    consumer = models.TextField()
+    event_id = models.TextField()
+    aggregate_type = models.TextField()
+    aggregate_id = models.TextField()
+    source = models.BigIntegerField()
+    sequence = models.BigIntegerField(null=True)
+    time = models.DateTimeField(help_text="Its own, unless an earlier record of its partition has a later one.")
+    position = models.BigIntegerField(null=True, help_text="From 1, once all are read.")
+    record = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["event_id", "consumer"], name="outbox_replayed_once")]
+        indexes = [models.Index(fields=["consumer", "position"], name="outbox_replayed_next")]
+
+    def __str__(self) -> str:
+        return f"{self.event_id} for {self.consumer}"
 
 
 # Jobs
@@ -436,6 +492,36 @@ class Heartbeat(models.Model):
 
     def __str__(self) -> str:
         return f"{self.worker} on {self.host}"
+
+
+class ForgottenAggregate(models.Model):
+    """Keeps a replay from bringing back what Kafka still holds of it."""
+
+    digest = models.TextField(primary_key=True)
+    at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.digest
+
+
+class Horizon(models.Model):
+    """How far the counters of a stream, or a consumer's progress in it, have been purged."""
+
+    pk = models.CompositePrimaryKey("consumer", "aggregate_type")
+    consumer = models.TextField(help_text="Empty for the counters.")
+    aggregate_type = models.TextField()
+    before = models.DateTimeField(null=True, help_text="An aggregate that had ended by then may have lost its row.")
+    swept_to = models.TextField(default="", help_text="The key after which the next clean-up goes on.")
+    rests_until = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.consumer or 'Counters'} of {self.aggregate_type}"
 
 
 # These have no table. Each gives a page its place on admin's index.

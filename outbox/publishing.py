@@ -8,7 +8,7 @@ from urllib.parse import quote
 from django.db import connections
 from opentelemetry.trace import SpanKind
 
-from outbox import causes, codecs, flows, tracing, wakeups
+from outbox import causes, codecs, endings, flows, replayed_output, tracing, wakeups
 from outbox.conf import options
 from outbox.debezium import routes
 from outbox.events import BaseMessage, is_plain, require_current, require_own_topic
@@ -105,8 +105,11 @@ def publish_many(
     # Each is encoded as it is drawn, since a generator may go on to change what the event holds.
     if not (encoded := [(event, _encode(event, extra, using), keys.key_of(event)) for event in events]):
         return []
+    if replayed_output.is_dropped(f"publishes {encoded[0][0]._type}"):
+        return [Published(uuid.uuid4(), 0) for _ in encoded]
     aggregate_ids = keys.aggregate_ids([key for _, _, key in encoded], using)
     rows = [_row(event, *body, id, extra) for (event, body, _), id in zip(encoded, aggregate_ids, strict=True)]
+    endings.renew_counters(using, ((streams.of(row.aggregate_type, row.topic), row.aggregate_id) for row in rows))
     first = rows[0]
     ids = {"event_id": str(first.id), "aggregate_type": first.aggregate_type, "aggregate_id": first.aggregate_id}
     name, ids = (first.event_type, ids) if len(rows) == 1 else ("many", {})

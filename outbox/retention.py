@@ -1,4 +1,4 @@
-"""Deletes what is no longer needed. Counters and each consumer's progress are kept for ever."""
+"""Deletes what is no longer needed."""
 
 import time
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from outbox import consumers
+from outbox import consumers, sweeping
 from outbox.conf import options
 from outbox.models import (
     Heartbeat,
@@ -43,6 +43,7 @@ def clean_up(using: str) -> dict[str, int]:
         "counts of skipped messages": delete_in_batches(
             SkipCount.objects.using(using).filter(last_at__lt=now - chosen.keep_processed)
         ),
+        **sweeping.sweep(using, now - chosen.keep_processed),
     }
 
 

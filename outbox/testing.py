@@ -31,8 +31,9 @@ def published(of: type[E] = BaseMessage, *, using: str = "default") -> list[E]: 
     """The events in this database's outbox, oldest first, optionally of one type."""
     rows = OutboxEvent.objects.using(using).order_by("position")
     decoded = (
-        codecs.decode(row.content_type, row.value(), events.registry[row.stream, row.event_type], row.aggregate_id)
-        for row in rows
+        codecs.decode(row.content_type, row.value(), kind, row.aggregate_id)
+        for row in rows.filter(discarded=False)
+        for kind in [events.kind_for(row.stream, row.event_type) or events.registry[row.stream, row.event_type]]
     )
     return [event for event in decoded if isinstance(event, of)]
 
@@ -55,7 +56,7 @@ def deliver(consumer: Consumer, *events: BaseMessage, order: Sequence[int] | Non
     aggregate_ids = keys.aggregate_ids([keys.key_of(event) for event in events], consumer.using)
     for event, aggregate_id in zip(events, aggregate_ids, strict=True):
         require_current(type(event))
-        if handler := consumer._handlers.get(wire_name(type(event))):
+        if handler := consumer._handler_for(*wire_name(type(event))):
             require_current(handler.kind)
         aggregate = event._meta.stream, aggregate_id
         numbers[aggregate] = (numbers.get(aggregate) or _last_applied(consumer, aggregate)) + 1

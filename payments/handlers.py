@@ -1,3 +1,4 @@
+from contracts.customers import CustomerErased
 from contracts.orders import OrderCancelled, OrderCreated
 from contracts.payments import (
     CapturePayment,
@@ -11,14 +12,19 @@ from contracts.payments import (
     PaymentVoided,
     RefundPayment,
 )
-from outbox import Consumer
+from outbox import Consumer, endings
 from payments import services
 from payments.jobs import settle
+from payments.models import ENDED, Payment
 
 consumer = Consumer("payments", using="payments")
 
 # A consumer of its own, so that it can wait out a Redis outage without holding up any payment.
 cache_consumer = Consumer("payments-cache", using="payments")
+
+endings.declare(
+    "order", "payment", "payment_command", ended=Payment.objects.filter(ENDED), at="created_at", using="payments"
+)
 
 
 @consumer.on(OrderCreated, publishes=[PaymentRequested, PaymentAuthorized, PaymentFailed], enqueues=[settle])
@@ -45,6 +51,11 @@ def refund_payment(command: RefundPayment) -> None:
 @consumer.on(OrderCancelled, publishes=[PaymentVoided, PaymentRefunded], enqueues=[settle])
 def cancel_payment(event: OrderCancelled) -> None:
     services.cancel(order_id=event.order_id, customer_id=event.customer_id, amount=event.total, currency=event.currency)
+
+
+@consumer.on(CustomerErased)
+def erase_customer(event: CustomerErased) -> None:
+    services.erase(event.order_ids)
 
 
 @cache_consumer.on(

@@ -18,6 +18,7 @@ class Status(models.TextChoices):
 
 
 HOLDS_NOTHING = (Status.FAILED, Status.CAPTURE_FAILED, Status.VOIDED, Status.REFUNDED)  # Each is final.
+ENDED = Q(status__in=(Status.CAPTURED, *HOLDS_NOTHING))  # A refund leads from one of these to another.
 
 
 class Wanted(models.TextChoices):

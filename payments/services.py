@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from caching import Entry
-from outbox import PermanentError, current_cause
+from outbox import PermanentError, current_cause, forget
 from payments.jobs import settle
 from payments.models import HOLDS_NOTHING, Payment, Status, Wanted
 from payments.outcomes import announce, cache, conclude
@@ -59,6 +59,12 @@ def cancel(*, order_id: UUID, customer_id: int, amount: Decimal, currency: str) 
         # The order's creation was set aside as a dead letter. This row stops a replay of it from charging.
         payment = Payment(order_id=order_id, customer_id=customer_id, amount=amount, currency=currency)
     _let_go(payment)
+
+
+def erase(order_ids: list[UUID]) -> None:
+    """The cache holds nothing of a customer but their number."""
+    Payment.objects.filter(pk__in=order_ids).update(payment_method="")
+    forget("order", *order_ids, using="payments").raise_if_unfinished()
 
 
 def describe(order_id: UUID) -> dict[str, Any] | None:

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from uuid import UUID
 
 from contracts.orders import Address
+from outbox import forget
 from shipping.jobs import book
 from shipping.models import Shipment, Status
 from shipping.outcomes import announce, conclude
@@ -28,6 +29,13 @@ def cancel(*, order_id: UUID) -> None:
         conclude(shipment, Status.CANCELLED)
     else:
         announce(shipment)
+
+
+def erase(order_ids: list[UUID]) -> None:
+    """A carrier's refusal may quote the address."""
+    Shipment.objects.filter(pk__in=order_ids).update(address=None, refusal_reason="")
+    for aggregate_type in ("shipment_command", "shipment"):
+        forget(aggregate_type, *order_ids, using="shipping").raise_if_unfinished()
 
 
 def _locked(order_id: UUID) -> Shipment | None:

@@ -111,6 +111,7 @@ class Audit:
 
     def _judge(self) -> None:
         evidence = self.evidence
+        evidence.derive("retired", event_rules.RETIRED.format(horizon=databases.purge_horizon()))
         evidence.derive("facts", event_rules.FACTS)
         evidence.derive("sent", event_rules.SENT)
         evidence.derive("owed", event_rules.OWED)

@@ -26,7 +26,9 @@ _RESERVED = _BASKET.format(
 )
 # In the parked row's own snapshot. Read apart, a retry that succeeds in between would look like a repeat.
 _HANDLED = """EXISTS (SELECT FROM outbox_processedevent done
-    WHERE (done.event_id, done.consumer) = (outbox_parkedmessage.event_id, outbox_parkedmessage.consumer))"""
+    WHERE (done.event_id, done.consumer) = (outbox_parkedmessage.event_id, outbox_parkedmessage.consumer)
+    AND replay = '')"""
+_DISCARDED = "discarded AND (payload IS DISTINCT FROM '' OR sent_at IS NULL)"  # A forgotten event was sent whole.
 _STREAM = f"coalesce('{streams.NAMED}' || nullif(topic, ''), aggregate_type)"
 
 # For each table of the evidence: its databases, its source, the key there, and the other columns.
@@ -36,7 +38,7 @@ SOURCES = {
         SERVICES,
         "outbox_event",
         "aggregate_id",
-        f"{_STREAM}, sequence, id::text, event_type, {_AT}, status, causation_id, discarded",
+        f"{_STREAM}, sequence, id::text, event_type, {_AT}, status, causation_id, {_DISCARDED}",
     ),
     # Before progress and processed ids, or a message that left here meanwhile would be seen in neither place.
     "parked": (
@@ -117,6 +119,12 @@ def read(evidence: Evidence, *, scoped: bool) -> None:
                 evidence.add(table, rows(alias, f"{query} WHERE {key} = ANY(%s)", keys))
 
 
+def purge_horizon() -> float:
+    """The clean-up may have purged the counters and the progress of an order that began before this time."""
+    query = "SELECT date_part('epoch', max(before)) FROM outbox_horizon"
+    return max((at or 0.0 for alias in SERVICES for (at,) in rows(alias, query)), default=0.0)
+
+
 def read_processed(evidence: Evidence) -> None:
     """A consumer's progress accounts for nearly every event, so fetch the ids only of the rest, and of discards."""
     query = "SELECT event_id, consumer, outcome FROM outbox_processedevent WHERE "
@@ -130,4 +138,5 @@ def read_once(evidence: Evidence) -> None:
     evidence.add("miscounted", rows("inventory", _MISCOUNTED))
     for consumer in consumers.registry.values():
         snapshots, kinds = consumer._snapshot_types(), consumer._aggregate_types()
-        evidence.add("subscriptions", ((consumer.name, kind, kind in snapshots, consumer.start) for kind in kinds))
+        start = consumer.start if isinstance(consumer.start, str) else "latest"  # Either leaves out a beginning.
+        evidence.add("subscriptions", ((consumer.name, kind, kind in snapshots, start) for kind in kinds))

@@ -1,6 +1,7 @@
 """The promises about events: published if and only if committed, numbered without gaps, applied once."""
 
 from operations.audit.rule import KAFKA, Rule
+from outbox.messages.numbers import IS_A_FRESH_START
 
 # The events that the business tables imply. They hold a sender to account even if it has bypassed the outbox.
 FACTS = """
@@ -36,12 +37,15 @@ SENT = """
         SELECT 1 FROM records r WHERE (r.key, r.aggregate, r.sequence, r.id) = (e.key, e.aggregate, e.sequence, e.id))
 """
 
+# The orders whose counters and progress may be purged. Nothing can vouch for what Kafka still holds of them.
+RETIRED = "SELECT key FROM orders WHERE status IN ('shipped', 'cancelled') AND at < {horizon}"
+
 # What a consumer has not come to. Its last applied number outlives the processed ids, and covers old snapshots.
 OWED = """
     SELECT e.*, s.consumer, s.snapshot, s.start
     FROM sent e CROSS JOIN subscriptions s ON s.aggregate = e.aggregate
     LEFT JOIN progress p ON (p.key, p.aggregate, p.consumer) = (e.key, e.aggregate, s.consumer)
-    WHERE NOT coalesce(e.sequence <= p.sequence, 0)
+    WHERE NOT coalesce(e.sequence <= p.sequence, e.key IN retired)
 """
 
 # Of those, what it has not parked, whether a copy lies ahead of its offsets, and whether it has the id. The ids are
@@ -73,6 +77,7 @@ _IMPLIED = """(
 _EVENT = "printf('%s #%d (%s)', e.type, e.sequence, e.id)"
 _SAME = "(x.key, x.aggregate) = (e.key, e.aggregate)"
 _COUNTER = f"coalesce((SELECT max(sequence) FROM counters x WHERE {_SAME}), 0)"
+_PURGED = f"e.key IN retired AND NOT EXISTS (SELECT 1 FROM counters x WHERE {_SAME})"
 _BLOCKED = f"EXISTS (SELECT 1 FROM events x WHERE {_SAME} AND x.status = 'REFUSED' AND x.sequence <= e.sequence)"
 _PARKED = "SELECT key, at, printf('%s has parked %s (%s): %s', consumer, type, id, state) FROM parked"
 
@@ -102,9 +107,9 @@ RULES = (
         name="kafka_holds_only_committed_events",
         needs=(KAFKA,),
         never=(
-            # The counter commits with the event and is never purged, so it vouches for a row that has been.
+            # The counter commits with the event, so it vouches for a row that has been purged.
             f"""SELECT key, at, {_EVENT} || ' is in Kafka, and no transaction committed it' FROM sent e
-                WHERE in_kafka AND (sequence > {_COUNTER}
+                WHERE in_kafka AND ((sequence > {_COUNTER} AND NOT ({_PURGED}))
                     OR EXISTS (SELECT 1 FROM events x WHERE {_SAME} AND x.sequence = e.sequence AND x.id <> e.id))""",
             f"""SELECT key, at, printf('%s is in Kafka, and no %s in the database bears it out', {_EVENT}, aggregate)
                 FROM sent e
@@ -118,7 +123,7 @@ RULES = (
         needs=(KAFKA,),
         never=(
             # A missing event is younger than its predecessor and its order, which tells whether Kafka must have it.
-            """WITH numbers AS (
+            f"""WITH numbers AS (
                     SELECT key, aggregate, sequence, at FROM sent WHERE sequence IS NOT NULL
                     UNION ALL SELECT key, aggregate, sequence, at FROM events WHERE status <> 'PROCESSED'
                     UNION ALL SELECT key, aggregate, sequence + 1, NULL FROM counters
@@ -127,7 +132,7 @@ RULES = (
                     FROM numbers WINDOW line AS (PARTITION BY key, aggregate ORDER BY sequence)
                 ), gaps AS (
                     SELECT *, coalesce(at, (SELECT at FROM orders WHERE key = steps.key), 0) AS earliest
-                    FROM steps WHERE sequence > previous + 1
+                    FROM steps WHERE sequence > previous + 1 AND NOT {IS_A_FRESH_START.format("sequence")}
                 )
                 SELECT key, earliest,
                     printf('the %s has no event from #%d to #%d', aggregate, previous + 1, sequence - 1)

@@ -79,7 +79,9 @@ class OutboxEventAdmin(PerDatabaseAdmin):
 
     @admin.display(description="Payload")
     def decoded_payload(self, event: OutboxEvent) -> str:
-        kind = events.registry.get((event.stream, event.event_type))
+        if event.is_forgotten:
+            return "Erased: its aggregate is forgotten."
+        kind = events.kind_for(event.stream, event.event_type)
         return block(codecs.display(event.content_type, event.value(), kind))
 
     @admin.display(description="Topic")

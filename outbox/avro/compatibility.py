@@ -8,7 +8,7 @@ import avro.schema
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 from avro.schema import ArraySchema, EnumSchema, RecordSchema, Schema, UnionSchema
 
-_NEW_FIELD = "Change it back, and add a new field with a default beside it."
+_NEW_FIELD = "Change it back and add a new field with a default beside it, or convert old values in upgrade=."
 
 
 def breaks(old: dict[str, Any], new: dict[str, Any], mode: str) -> list[str]:
@@ -65,7 +65,8 @@ def _renames(old: Schema, new: Schema, path: str) -> Iterator[str]:
         elif twins := [it.name for it in added if _describe(_core(it.type)) == _describe(_core(field.type))]:
             yield (
                 f"{path}.{field.name} seems to be renamed to {twins[0]}, so consumers would get a default in place "
-                "of its value. Keep the name. If the two are unrelated, save the removal as a version of its own."
+                "of its value. Keep the name, or move the value in upgrade=. If the two are unrelated, save the "
+                "removal as a version of its own."
             )
 
 

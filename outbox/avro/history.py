@@ -1,26 +1,33 @@
 """Today's schemas beside their committed versions, in `PACKAGE/schemas/MESSAGE/NUMBER-FINGERPRINT.avsc`."""
 
-import json
 import pkgutil
-import re
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from outbox import codecs, events
 from outbox.avro import compatibility
-from outbox.avro.schemas import SchemaError, derive, fingerprint
+from outbox.avro.schemas import SchemaError, derive
 from outbox.conf import options
+from outbox.messages.upgrades import Upgrade
+from outbox.schemas import shapes, trials, versions
+from outbox.schemas.history import avro_folders, avro_root, is_base
+from outbox.schemas.versions import Version
 
-_FILE_NAME = re.compile(r"(?P<number>[0-9]+)-(?P<fingerprint>[0-9a-f]+)\.avsc")
+SUFFIX = ".avsc"
 
 
-@dataclass(frozen=True)
+@dataclass
 class History:
     folder: Path
-    today: dict[str, Any]
-    versions: list[dict[str, Any]]
+    former_folders: list[Path]  # Those of the names under `was`.
+    today: Version
+    upgrade: Upgrade | None
+    notes: list[str] = field(default_factory=list)
+    is_upgraded: bool = False  # Whether only the upgrade reads some version, which a registry cannot know.
+
+    def __post_init__(self) -> None:
+        self.versions = versions.load(self.folder, SUFFIX)
 
     @property
     def name(self) -> str:
@@ -30,22 +37,44 @@ class History:
     def saved(self) -> bool:
         return self.versions[-1:] == [self.today]
 
-    def problems(self, mode: str) -> list[str]:
-        earlier = list(enumerate(self.versions[:-1] if self.saved else self.versions, 1))
-        found: dict[str, list[str]] = {}
-        for number, version in earlier if mode.endswith("_TRANSITIVE") else earlier[-1:]:
+    @property
+    def is_protected(self) -> bool:
+        return bool(self.versions) or any(folder.exists() for folder in self.former_folders)
+
+    def problems(self) -> list[str]:
+        mode = options().schema_compatibility
+        own = self.versions[:-1] if self.saved else self.versions
+        earlier = [
+            (f"{number} of {folder.name}", version | {"name": self.name})
+            for folder in self.former_folders
+            for number, version in enumerate(versions.load(folder, SUFFIX), 1)
+        ] + [(str(number), version) for number, version in enumerate(own, 1)]
+        found = {}
+        for label, version in earlier if mode.endswith("_TRANSITIVE") else earlier[-1:]:
             faults = compatibility.breaks(version, self.today, mode)
-            if number == len(earlier):
+            if label == earlier[-1][0]:
                 faults += compatibility.renames(version, self.today)
-            for fault in faults:
-                found.setdefault(fault, []).append(str(number))
-        return [f"Against version {', '.join(numbers)}: {fault}" for fault, numbers in found.items()]
+            found[label] = self._despite_the_upgrade(version, faults) if faults else []
+        return versions.summary(found | {"today": [fault.text for fault in self._judge(self.today).faults]})
 
     def save(self) -> Path:
-        path = self.folder / f"{len(self.versions) + 1}-{fingerprint(self.today)}.avsc"
-        self.folder.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(self.today, indent=2) + "\n")
-        return path
+        return versions.save(self.folder, SUFFIX, len(self.versions) + 1, self.today)
+
+    def _despite_the_upgrade(self, version: Version, faults: list[str]) -> list[str]:
+        verdict = self._judge(version)
+        if not verdict.is_upgraded:  # It is there for the sake of another version.
+            return faults
+        self.is_upgraded = True
+        if verdict.doubt:
+            self.notes.append(verdict.doubt)
+        if not self.saved:
+            self.notes.append(
+                f"An earlier release would refuse or misread a new {self.name}. Deploy its readers first."
+            )
+        return [fault.text for fault in verdict.faults]
+
+    def _judge(self, version: Version) -> trials.Verdict:
+        return trials.judge(shapes.of_avro(version), shapes.of_avro(self.today), self.upgrade, self.name, avro=True)
 
 
 def load() -> list[History]:
@@ -57,48 +86,20 @@ def load() -> list[History]:
         raise SchemaError(f"OUTBOX['AVRO_PACKAGE'] has to name the package of your messages: {error}") from error
     for module in pkgutil.walk_packages(paths, f"{name}."):
         import_module(module.name)
-    root = Path(paths[0]) / "schemas"
-    committed = {path.parent.name for path in root.glob("*/*.avsc")}
-    kinds = [kind for kind in events.registry.values() if codecs.is_avro(kind)]
-    bases = {kind for kind in kinds if kind.__name__ not in committed and _is_base(kind)}
+    root = avro_root()
+    committed = versions.folders(root, SUFFIX)
     histories: dict[str, History] = {}
-    for kind in kinds:
+    for kind in filter(codecs.is_avro, list(events.registry.values())):
         if kind.__name__ in histories:
             raise SchemaError(f"Two messages are named {kind.__name__}, and they would share a subject. Rename one.")
-        if kind not in bases:
-            folder = root / kind.__name__
-            histories[kind.__name__] = History(folder, derive(kind, name).schema, _versions(folder))
-    if gone := sorted(committed - histories.keys()):
+        if kind.__name__ in committed or not is_base(kind):
+            own, *former = avro_folders(kind)
+            histories[kind.__name__] = History(own, former, derive(kind, name).schema, kind._meta.upgrade)
+    claimed = {folder.name for it in histories.values() for folder in (it.folder, *it.former_folders)}
+    if gone := sorted(committed - claimed):
         raise SchemaError(
-            f"{', '.join(gone)}: deleted or renamed, and consumers know a message by its name. Put the class back. "
+            f"{', '.join(gone)}: deleted or renamed, and consumers know a message by its name. Put the class back, or "
+            f'give its successor was=["{gone[0]}"]. '
             f"If nothing sends or reads it any more, retire it by deleting its folder in {root}."
         )
     return sorted(histories.values(), key=lambda history: history.name)
-
-
-def _is_base(kind: type[events.BaseMessage]) -> bool:
-    is_abstract = not is_dataclass(kind)  # A real message may have a tombstone for its only heir.
-    return any(is_abstract or codecs.is_avro(heir) or _is_base(heir) for heir in events.subclasses(kind))
-
-
-def _versions(folder: Path) -> list[dict[str, Any]]:
-    numbered = sorted(map(_version, folder.glob("*.avsc")), key=lambda pair: pair[0])
-    if [number for number, _ in numbered] != list(range(1, len(numbered) + 1)):
-        raise SchemaError(
-            f"The versions in {folder} have a gap or share a number. Restore a deleted one from version control; "
-            "after a merge, delete your own and run `manage.py schemas save` again."
-        )
-    return [schema for _, schema in numbered]
-
-
-def _version(path: Path) -> tuple[int, dict[str, Any]]:
-    # A search and replace across the project would otherwise rename a field in its history too, and pass.
-    edited = SchemaError(f"{path} was edited, and a saved version never changes. Restore it from version control.")
-    try:
-        schema = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise edited from error
-    named = _FILE_NAME.fullmatch(path.name)
-    if not named or named["fingerprint"] != fingerprint(schema):
-        raise edited
-    return int(named["number"]), schema

@@ -1,6 +1,6 @@
 """Avro to plain values, by the schema of whoever wrote it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -23,10 +23,10 @@ class Framed(NamedTuple):
         return self.schema.decode(self.body)
 
 
-def read(payload: bytes, name: str | None = None) -> Any:
-    """Raise ValueError unless the payload is one whole record of this name, and Unavailable if nobody can tell now."""
-    framed = _unframe(payload, partial(registry.require_access, name=name or ""))
-    if name and name != (written := framed.type().rpartition(".")[2]):
+def read(payload: bytes, names: Sequence[str] = ()) -> Any:
+    """Raise ValueError unless the payload is one whole record of such a name, and Unavailable if nobody can tell."""
+    framed = _unframe(payload, partial(registry.require_access, name=names[0] if names else ""))
+    if names and (written := framed.type().rpartition(".")[2]) not in names:
         raise ValueError(f"schema {framed.schema.id} is that of {written}")
     return framed.value()
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
 from typing import Any
 from urllib.parse import unquote
@@ -133,14 +133,21 @@ def _was_registered(subject: str) -> bool:
     return any(RegisteredSchema.objects.using(alias).filter(subject=subject).exists() for alias in aliases[:1])
 
 
-def register(schemas: list[dict[str, Any]], mode: str) -> list[RegisteredSchema]:
-    """Register each schema under its record's name, since several share a topic. The rows are not saved yet."""
+def register(schemas: list[dict[str, Any]], mode: str, upgraded: Collection[str] = ()) -> list[RegisteredSchema]:
+    """Register each schema under its record's name, since several share a topic. The rows are not saved yet.
+
+    The registry does not judge those that are `upgraded`, since it cannot see the upgrade.
+    """
     client, rows = _client(options().schema_registry_url, REGISTER_TIMEOUT), []
     for schema in schemas:
         subject = f"{schema['namespace']}.{schema['name']}"
         try:
-            client.set_compatibility(subject, mode)
-            schema_id = client.register_schema(subject, Schema(json.dumps(schema), "AVRO"))
+            client.set_compatibility(subject, "NONE" if schema["name"] in upgraded else mode)
+            try:
+                schema_id = client.register_schema(subject, Schema(json.dumps(schema), "AVRO"))
+            finally:
+                if schema["name"] in upgraded:
+                    client.set_compatibility(subject, mode)
         except Exception as error:
             if isinstance(error, SchemaRegistryError) and error.http_status_code in _REFUSALS:
                 raise SchemaError(f"The registry refuses {subject} under {mode}: {error}") from error

@@ -12,8 +12,8 @@ from django.core.exceptions import ImproperlyConfigured
 from outbox.avro.schemas import derive, fingerprint
 from outbox.conf import options
 from outbox.events import BaseMessage
-from outbox.messages import as_json
-from outbox.messages.comparing import require_same
+from outbox.messages import as_json, upgrades
+from outbox.messages.comparing import require_same, require_spared
 from outbox.models import RegisteredSchema
 
 FRAME = struct.Struct(">bi")  # A zero byte and the schema's id.
@@ -37,6 +37,9 @@ def encode(message: BaseMessage, using: str) -> bytes:
         body.seek(0)
         record = fastavro.schemaless_reader(body, writer.schema)
         require_same(message, as_json.convert(record, kind))
+    if upgrade := message._meta.upgrade:
+        record = fastavro.schemaless_reader(BytesIO(body.getvalue()), writer.schema)
+        require_spared(message, as_json.convert(upgrades.apply(upgrade, record), kind))
     if writer.fingerprint not in _ids.get(using, ()):
         load_ids(using)
     if (schema_id := _ids[using].get(writer.fingerprint)) is None:

@@ -57,7 +57,7 @@ def consume(consumer: Consumer, records: list[Record], positions: Positions) -> 
             shield_callbacks(consumer.using)
         positions.update(ends)
 
-    _settle(consumer, records, commit)
+    settle(consumer, records, commit)
 
 
 def retry_due(consumer: Consumer) -> int:
@@ -73,17 +73,18 @@ def retry_due(consumer: Consumer) -> int:
             if not alone:
                 delivery.offer_waiting(RETRY_BATCH_SIZE)
             delivery.save()
+            offsets.require_unpaused(consumer)
             shield_callbacks(consumer.using)
 
     with connections[consumer.using].cursor() as sql:
         sql.execute(_DUE, [consumer.name, timezone.now()])
         due = sql.fetchall()
     if due:
-        _settle(consumer, due, commit)
+        settle(consumer, due, commit)
     return len(due)
 
 
-def _settle(consumer: Consumer, items: Sequence[T], commit: _Commit[T]) -> None:
+def settle(consumer: Consumer, items: Sequence[T], commit: _Commit[T]) -> None:
     watchdog = Watchdog(consumer.using)
     if not _failure_of(partial(commit, items, watchdog, alone=False), consumer, watchdog):
         return

@@ -1,6 +1,7 @@
 """kafka-python's consumer, with the things for which we have to reach inside it."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from kafka import KafkaConsumer, TopicPartition
@@ -40,6 +41,16 @@ class Client(KafkaConsumer):  # type: ignore[misc]
         starts = self.beginning_offsets(partitions, timeout_ms=REQUEST_MS)
         ends = self.end_offsets(partitions, timeout_ms=REQUEST_MS)
         return {p: Log(self.topic_id(p.topic), starts[p], ends[p]) for p in partitions}
+
+    def logs_of(self, topics: set[str]) -> dict[Partition, Log]:
+        """Of those topics that exist."""
+        return self.logs(TopicPartition(t, n) for t in topics & self.topics() for n in self.partitions_for_topic(t))
+
+    def offsets_since(self, moment: datetime, logs: dict[Partition, Log]) -> dict[Partition, int]:
+        """Where each log's first record from that time on is, or else its end."""
+        wanted = {TopicPartition(*partition): max(int(moment.timestamp() * 1000), 0) for partition in logs}
+        found = self.offsets_for_times(wanted, timeout_ms=REQUEST_MS) if wanted else {}
+        return {p: min(found[p].offset, log.end) if found.get(p) else log.end for p, log in logs.items()}
 
     def topic_id(self, topic: str) -> str:
         """Empty if the broker is too old to have ids."""

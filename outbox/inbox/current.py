@@ -28,9 +28,12 @@ def current_record() -> CurrentRecord:
     """The record that this handler was called for. A retry sees the same as the first attempt."""
     if (record := _record.get()) is None:
         raise LookupError("current_record() works only inside a handler that gets one message, so not with batch=True.")
+    return CurrentRecord(*record.place, record.key, record.present_headers(), time_of(record))
+
+
+def time_of(record: Record) -> datetime | None:
     ms = record.timestamp
-    timestamp = _EPOCH + timedelta(milliseconds=ms) if ms is not None and 0 <= ms <= _LATEST else None
-    return CurrentRecord(*record.place, record.key, record.present_headers(), timestamp)
+    return _EPOCH + timedelta(milliseconds=ms) if ms is not None and 0 <= ms <= _LATEST else None
 
 
 @contextmanager

@@ -9,16 +9,18 @@ from itertools import chain, islice
 from django.db import connections, transaction
 from django.utils import timezone
 
+from outbox import endings
 from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.errors import PermanentError, Unavailable, is_conflict, is_disconnection
 from outbox.heartbeats import Skip
 from outbox.inbox import batching, blame, dead_letters, duplicates, envelopes, failures, handling, rules, skips
 from outbox.inbox.ledger import Ledger, Line
-from outbox.inbox.messages import Aggregate, Identity, Message
+from outbox.inbox.messages import REPLAYED, Aggregate, Identity, Message
 from outbox.inbox.rules import Turn
 from outbox.inbox.skips import Reason
 from outbox.inbox.watchdog import Convicted, Watchdog
+from outbox.messages.numbers import is_a_fresh_start
 from outbox.models import ParkedMessage, ProcessedEvent
 from outbox.transactions import after_commit
 
@@ -30,6 +32,7 @@ Outcome = ProcessedEvent.Outcome
 GROUP_SIZE = 16
 _REUSED = "This is a new event, but number {0.sequence} is already used. Has its producer been restored from a backup?"
 _IMPLAUSIBLE = "Number {0.sequence} skips ahead, and is dated {0.time}, in the future. Is its producer's clock wrong?"
+_ENDED = "Its aggregate ended long ago, and its progress is purged. Retry it if it is new, and discard it if a repeat."
 
 
 class SequenceReused(PermanentError):
@@ -69,6 +72,9 @@ class Delivery:
         self._skips: Counter[Skip] = Counter()
         self._lock_timeout: float | None = None
         self._snapshot_types = consumer._snapshot_types()
+        unknown = [aggregate for aggregate, line in self.ledger.lines.items() if not line.sequence]
+        for aggregate, horizon in endings.purged(consumer.using, consumer.name, unknown).items():
+            self.ledger.lines[aggregate].purged_before = horizon
 
     def receive(self, messages: list[Message]) -> None:
         """Take messages from Kafka, and drop those that have been here before."""
@@ -81,7 +87,18 @@ class Delivery:
                 self._skips[skips.of(message, Reason.DUPLICATE)] += 1
                 continue
             new.append(message)
-        for run in batching.runs(new):
+        self._offer(new)
+
+    def replay(self, messages: list[Message], output: str) -> None:
+        """Give messages to their handlers again."""
+        for message in messages:
+            message.replay = output
+            if not (message.sequence and self._is_snapshot(message)):
+                message.sequence = REPLAYED
+        self._offer(messages)
+
+    def _offer(self, messages: list[Message]) -> None:
+        for run in batching.runs(messages):
             self._offer_each(run if self._guarded else self._offer_together(run))
 
     def offer_parked(self, rows: Iterable[ParkedMessage]) -> None:
@@ -89,7 +106,7 @@ class Delivery:
 
     def _unpark(self, row: ParkedMessage) -> Message | None:
         message = envelopes.unpark(self._consumer, row)
-        if message.identity != Identity.QUALIFIED:
+        if message.replay or message.identity != Identity.QUALIFIED:
             return message
         if message.id in self._unparked or duplicates.has_a_twin(message, row):
             message.id, message.identity = row.event_id, Identity.PLACE
@@ -200,14 +217,22 @@ class Delivery:
             case Turn.REUSED:
                 line.date_before(message)
                 self._fail(message, SequenceReused(_REUSED.format(message)))
+            case Turn.ENDED:
+                self._fail(message, rules.AggregateEnded(_ENDED))
             case Turn.IMPLAUSIBLE:
                 self._fail(message, DatedInTheFuture(_IMPLAUSIBLE.format(message)))
         return False
 
     def _turn(self, message: Message, line: Line) -> Turn:
         line.claim(message)
-        if not line.counts(message):
+        if not (message.replay or line.counts(message)):
             message.sequence = None
+        if (
+            is_a_fresh_start(message.sequence)
+            and not self._is_snapshot(message)
+            and self.ledger.has_waiting_before(message)
+        ):
+            return Turn.LATER
         from_first = self._consumer.start == "first"
         return rules.turn(message, line, newest_wins=self._is_snapshot(message), from_first=from_first)
 
@@ -236,7 +261,7 @@ class Delivery:
 
     def _record_applied(self, message: Message) -> None:
         self._evidence.succeeded(message)
-        if self._is_snapshot(message):
+        if self._is_snapshot(message) and not message.replay:
             self.ledger.lines[message.aggregate].rewind_to(message)
         self.ledger.finish(message, Outcome.APPLIED)
 

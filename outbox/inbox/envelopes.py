@@ -13,7 +13,7 @@ from outbox.errors import PermanentError, Unavailable, storable
 from outbox.events import DISCARDED
 from outbox.inbox import cloudevents, formats
 from outbox.inbox.changes import Change
-from outbox.inbox.messages import Identity, Message, digest
+from outbox.inbox.messages import Identity, Message, aggregate_digest, digest
 from outbox.inbox.records import Record
 from outbox.messages import as_json
 from outbox.models import ParkedMessage
@@ -32,11 +32,13 @@ def unpark(consumer: Consumer, row: ParkedMessage) -> Message:
     """Another team's record is read anew. If only today's code can read it, it has another id than its row."""
     if row.aggregate_type not in consumer._foreign:
         message = Message.unpark(row)
-        message.handler = consumer._handlers.get((row.aggregate_type, message.type))
+        message.handler = consumer._handler_for(row.aggregate_type, message.type)
         return message
     message = _foreign(consumer, Record.of(row), row.aggregate_type)
     message.row, message.aggregate = row, (row.aggregate_type, row.aggregate_id)
-    if message.identity == Identity.PLACE:
+    if row.replay:
+        message.replay, message.sequence = row.replay, row.sequence
+    if row.replay or message.identity == Identity.PLACE:
         message.id = row.event_id
     return message
 
@@ -54,7 +56,7 @@ def display(consumer: Consumer | None, row: ParkedMessage) -> str:
     if consumer and (handlers := consumer._foreign.get(row.aggregate_type)):
         handler = next(iter(handlers.values()))
         return formats.display(handler.format or "json", Record.of(row), handler.kind)
-    kind = events.registry.get((row.aggregate_type, row.event_type))
+    kind = events.kind_for(row.aggregate_type, row.event_type)
     return codecs.display(Message.unpark(row).content_type, Record.of(row).value, kind)
 
 
@@ -63,7 +65,7 @@ def _read(consumer: Consumer, record: Record, stream: str | None) -> Message:
         headers = [(str(name), value) for name, value in record.headers]  # An escaped name does no harm here.
         return _foreign(consumer, record._replace(headers=headers), stream)
     message = Message.read(record, stream)
-    message.handler = consumer._handlers.get((message.aggregate[0], message.type))
+    message.handler = consumer._handler_for(message.aggregate[0], message.type)
     return message
 
 
@@ -71,7 +73,7 @@ def _foreign(consumer: Consumer, record: Record, stream: str) -> Message:
     """It has no number, whatever its headers say: only its own producer knows what a `ce_sequence` counts."""
     place = record.place_id()
     # A record without a key gets a queue to itself, so that it waits for no other.
-    message = Message(record, (stream, _text(record.key) if record.key else place), place, 0, Identity.PLACE)
+    message = Message(record, (stream, as_text(record.key) if record.key else place), place, 0, Identity.PLACE)
     try:
         own_id = _identify(message, consumer._foreign[stream]) or place
     except PermanentError as error:
@@ -79,7 +81,10 @@ def _foreign(consumer: Consumer, record: Record, stream: str) -> Message:
     headers = record.present_headers()
     hops = headers.get("ce_hops", b"")  # A chain may leave the project and come back.
     traceparent = storable(headers.get("traceparent", b"").decode(errors="replace"))
-    message.cause = Cause(own_id, own_id, int(hops[:9]) if hops.isdigit() else 1, traceparent, message.type)
+    about = aggregate_digest(*message.aggregate)
+    message.cause = Cause(
+        own_id, own_id, int(hops[:9]) if hops.isdigit() else 1, traceparent, message.type, about=about
+    )
     return message
 
 
@@ -98,7 +103,7 @@ def _identify(message: Message, handlers: dict[str | None, Handler]) -> str | No
     elif any_handler.format == "avro" and record.value is not None and (known := list(filter(None, handlers))):
         kind = formats.avro_type(record, known)
     if kind:
-        message.type = _text(kind.encode())
+        message.type = as_text(kind.encode())
     handler = handlers.get(kind) or handlers.get(None)
     if not event and record.value is None and (not handler or handler.format == "debezium"):
         message.type = TOMBSTONE  # Debezium sends one after each delete, which has said it all.
@@ -109,7 +114,7 @@ def _identify(message: Message, handlers: dict[str | None, Handler]) -> str | No
     if handler.unique and (value := _unique_value(handler, message)):
         source, own_id = f"{record.topic} {kind if kind and (event or kind in handlers) else ''}", value
     if own_id:
-        own_id, message.source = _text(own_id.encode()), digest(source.encode())
+        own_id, message.source = as_text(own_id.encode()), digest(source.encode())
         message.id, message.identity = f"{own_id}@{message.source:x}", Identity.QUALIFIED
     return own_id
 
@@ -134,7 +139,7 @@ def _unique_value(handler: Handler, message: Message) -> str:
     return text
 
 
-def _text(raw: bytes) -> str:
+def as_text(raw: bytes) -> str:
     """Any bytes as a short text that PostgreSQL can index: themselves if they are that, and otherwise in hex."""
     text = raw.decode(errors="surrogateescape")
     if text.isprintable() and len(text) <= MAX_TEXT:

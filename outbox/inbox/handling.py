@@ -8,7 +8,7 @@ from typing import Any
 from django.db import connections
 from opentelemetry.trace import SpanKind
 
-from outbox import callables, causes, flows, tracing
+from outbox import callables, causes, flows, replayed_output, tracing
 from outbox.consumers import Consumer
 from outbox.errors import PermanentError
 from outbox.inbox import current, envelopes
@@ -39,6 +39,7 @@ def call(consumer: Consumer, messages: list[Message]) -> None:
         with (
             causes.following(last.cause),
             flows.running(handler.step),
+            replayed_output.treated_as(last.replay),
             current.handling(None if handler.batch else last.record),
             tracing.about(ids(consumer, last)),
             tracing.span(f"handle {last.type}", SpanKind.CONSUMER),

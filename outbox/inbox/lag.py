@@ -1,9 +1,8 @@
 """How far behind Kafka the consumers are."""
 
-from collections.abc import Iterable
-from contextlib import closing
-
-from kafka import TopicPartition
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
 
 from outbox import broker
 from outbox.consumers import Consumer
@@ -12,13 +11,28 @@ from outbox.inbox.client import Client, Log, Partition
 from outbox.models import MissedRange, Offset
 
 
+@contextmanager
+def observer() -> Iterator[Client]:
+    """A client outside any group. Raises Unavailable if Kafka does not answer."""
+    chosen = broker.observer_options(bootstrap_timeout_ms=2000, request_timeout_ms=2000, fetch_max_wait_ms=100)
+    with broker.reachable(), closing(Client(**chosen)) as kafka:
+        yield kafka
+
+
 def logs(consumers: Iterable[Consumer]) -> dict[Partition, Log]:
-    """Ask Kafka about every partition that these consumers read. Raises Unavailable if it does not answer."""
-    topics = {topic for consumer in consumers for topic in broker.topics_of(consumer)}
-    client_options = broker.observer_options(bootstrap_timeout_ms=2000, request_timeout_ms=2000, fetch_max_wait_ms=100)
-    with broker.reachable(), closing(Client(**client_options)) as kafka:
-        existing = topics & kafka.topics()
-        return kafka.logs([TopicPartition(t, n) for t in existing for n in kafka.partitions_for_topic(t)])
+    """Ask Kafka about every partition that these consumers read."""
+    with observer() as kafka:
+        return kafka.logs_of({topic for consumer in consumers for topic in broker.topics_of(consumer)})
+
+
+def has_read_until(consumer: Consumer, topic: str, moment: datetime) -> bool:
+    stored = offsets.load(consumer)
+    with observer() as kafka:
+        found = kafka.logs_of({topic})
+        ends = kafka.offsets_since(moment, found)
+    return not any(
+        _unread(stored.get(partition), log._replace(end=ends[partition])) for partition, log in found.items()
+    )
 
 
 def unread(consumer: Consumer, logs: dict[Partition, Log]) -> int:

@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from outbox.inbox.messages import Aggregate, Identity, Message
+from outbox.messages.numbers import IS_A_FRESH_START
 from outbox.models import ParkedMessage, ProcessedEvent, UnparkedMessage
 
 CLOCK_SKEW = timedelta(minutes=5)  # Between a producer's database and a consumer.
@@ -32,6 +33,7 @@ _RECORD = """
     INSERT INTO outbox_processedevent (consumer, event_id, source, outcome, failures, handled_at)
     SELECT %s, * FROM unnest(%s::text[], %s::bigint[], %s::text[], %s::int[], %s::timestamptz[])
 """
+_RECORD_AGAIN = f"{_RECORD} ON CONFLICT (event_id, consumer) DO UPDATE SET outcome = excluded.outcome"
 
 # Saves each aggregate's progress, and schedules the first of its waiting messages if that one's turn has come.
 _ADVANCE = f"""
@@ -51,7 +53,8 @@ _ADVANCE = f"""
             WHERE (aggregate_id, consumer, state, aggregate_type) = (line.id, %(consumer)s, 'waiting', line.type)
             ORDER BY sequence, id LIMIT 1
         ) head
-        WHERE line.free AND (head.sequence IS NULL OR head.sequence <= line.sequence + 1 OR line.source = {SHARED})
+        WHERE line.free AND (head.sequence IS NULL OR head.sequence <= line.sequence + 1 OR line.source = {SHARED}
+                             OR {IS_A_FRESH_START.format("head.sequence")})
     ))
 """
 
@@ -89,6 +92,7 @@ class Line:
     only_a_lock: bool  # Its row was made by this transaction, and no parked message needs it.
     blockers: dict[str, int] = field(default_factory=dict)  # The parked messages that others wait for: id, number.
     moved: bool = False
+    purged_before: datetime | None = None  # Set if its aggregate has ended, and its progress may have been purged.
 
     def claim(self, message: Message) -> None:
         """Settle whose numbers these are: the aggregate's own source's, or else those of the first source to come."""
@@ -146,6 +150,7 @@ class Ledger:
         self._consumer = consumer
         self._using = using
         self._processed: list[tuple[str, int, str, int, datetime]] = []
+        self._replayed: list[tuple[str, int, str, int, datetime]] = []
         self._new_rows: list[ParkedMessage] = []
         self._unparked: list[UnparkedMessage] = []
         # In sorted order, so that two transactions cannot each hold what the other needs.
@@ -166,6 +171,13 @@ class Ledger:
         rows = ParkedMessage.objects.using(self._using).filter(consumer=self._consumer, state="waiting")
         return rows.filter(aggregate_type=aggregate[0], aggregate_id=aggregate[1]).order_by("sequence", "pk")
 
+    def has_waiting_before(self, message: Message) -> bool:
+        unsaved = (row for row in self._new_rows if (row.aggregate_type, row.aggregate_id) == message.aggregate)
+        stored = self.waiting(message.aggregate).filter(sequence__lt=message.sequence or 0)
+        return (
+            any(not row.passed for row in unsaved) or stored.exclude(pk__in=[it.pk for it in self._unparked]).exists()
+        )
+
     def finish(self, message: Message, outcome: ProcessedEvent.Outcome, *, advance: bool = True) -> None:
         """Remember the message as processed, and take it out of the parked ones if it was there."""
         line = self.lines[message.aggregate]
@@ -173,7 +185,9 @@ class Ledger:
             line.move_past(message)
         failures = message.row.attempts if message.row else 0
         if message.identity != Identity.PLACE:
-            self._processed.append((message.id, message.source, outcome.value, failures, timezone.now()))
+            (self._replayed if message.replay else self._processed).append(
+                (message.id, message.source, outcome.value, failures, timezone.now())
+            )
         if message.row:
             line.only_a_lock = False
             line.blockers.pop(message.id, None)
@@ -195,8 +209,9 @@ class Ledger:
             ParkedMessage.objects.using(using).filter(pk__in=[row.pk for row in self._unparked]).delete()
             UnparkedMessage.objects.using(using).bulk_create(self._unparked, ignore_conflicts=True)
         with connections[using].cursor() as sql:
-            if self._processed:
-                sql.execute(_RECORD, [name, *map(list, zip(*self._processed, strict=True))])
+            for statement, rows in ((_RECORD, self._processed), (_RECORD_AGAIN, self._replayed)):
+                if rows:
+                    sql.execute(statement, [name, *map(list, zip(*rows, strict=True))])
             # Or a topic whose keys never repeat would leave a row for each record.
             if empty := {aggregate for aggregate, line in self.lines.items() if line.only_a_lock and not line.sequence}:
                 sql.execute(_FORGET, [*map(list, zip(*empty, strict=True)), name])

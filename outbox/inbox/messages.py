@@ -21,6 +21,8 @@ from outbox.publishing import MAX_ID_LENGTH, source_uri
 
 Aggregate = tuple[str, str]  # Its type and its id.
 
+REPLAYED = -1  # The number of a replayed message. It goes before its aggregate's new ones, and moves no cursor.
+
 # What an indexed text column can hold.
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
 Number = Annotated[str, msgspec.Meta(pattern=r"^0*[1-9][0-9]{0,17}$", max_length=40)]
@@ -67,6 +69,7 @@ class Message:
     cause: Cause | None = None
     problem: str = ""  # Why it cannot be read.
     flaw: str = ""  # What is malformed in a record that can be read all the same.
+    replay: str = ""  # If it is being replayed: what becomes of its handler's output.
     handler: Handler | None = field(default=None, repr=False)
     row: ParkedMessage | None = field(default=None, repr=False)  # Set once it has been parked.
 
@@ -86,6 +89,7 @@ class Message:
             problem = f"Unreadable key or headers: {error} {flaw}".strip()
             return cls(record, (aggregate_type, ""), record.place_id(), source, problem=problem)
         event_id, trail = envelope.ce_id, storable(envelope.ce_trail or envelope.ce_type)
+        chain = event_id, envelope.ce_correlationid or event_id, int(envelope.ce_hops)
         return cls(
             record,
             aggregate=(aggregate_type, envelope.key),
@@ -97,16 +101,14 @@ class Message:
             sequence=int(envelope.ce_sequence) if envelope.ce_sequence else None,
             time=time,
             content_type=envelope.content_type,
-            cause=Cause(
-                event_id, envelope.ce_correlationid or event_id, int(envelope.ce_hops), envelope.traceparent, trail
-            ),
+            cause=Cause(*chain, envelope.traceparent, trail, about=aggregate_digest(aggregate_type, envelope.key)),
         )
 
     @classmethod
     def unpark(cls, row: ParkedMessage) -> Self:
         message = cls.read(Record.of(row))
         message.row, message.id, message.sequence = row, row.event_id, row.sequence
-        message.aggregate = row.aggregate_type, row.aggregate_id
+        message.aggregate, message.replay = (row.aggregate_type, row.aggregate_id), row.replay
         return message
 
     @property
@@ -134,6 +136,7 @@ class Message:
             aggregate_type=self.aggregate[0],
             aggregate_id=self.aggregate[1],
             sequence=self.sequence,
+            replay=self.replay,
             topic=self.record.topic,
             partition=self.record.partition,
             offset=self.record.offset,
@@ -152,6 +155,10 @@ def source_of(topic: str, headers: Headers) -> int:
 def digest(source: bytes) -> int:
     """Eight bytes stand for a source, since they are stored with every processed id."""
     return int.from_bytes(hashlib.blake2b(source, digest_size=8).digest()) >> 1
+
+
+def aggregate_digest(stream: str, key: str) -> str:
+    return hashlib.blake2b(f"{stream} {key}".encode(), digest_size=12).hexdigest()
 
 
 def _envelope(record: Record) -> _Envelope:

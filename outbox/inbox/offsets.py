@@ -1,12 +1,14 @@
 """Offsets live in the consumer's database, where they commit together with the handlers' writes."""
 
 import logging
+from datetime import UTC, datetime
 
 from django.db import connections
 from django.db.models import QuerySet
 
 from outbox.consumers import Consumer
-from outbox.inbox.client import Log, Partition
+from outbox.errors import Unavailable
+from outbox.inbox.client import Client, Log, Partition
 from outbox.messages import streams
 from outbox.models import MissedRange, Offset
 from outbox.transactions import atomic
@@ -19,12 +21,15 @@ _ADVANCE = """
     UPDATE outbox_offset SET next_offset = moved.target
     FROM unnest(%s::text[], %s::int[], %s::bigint[], %s::bigint[]) AS moved (topic, partition, expected, target)
     WHERE (consumer, outbox_offset.topic, outbox_offset.partition, next_offset)
-        = (%s, moved.topic, moved.partition, moved.expected)
+        = (%s, moved.topic, moved.partition, moved.expected) AND NOT paused
 """
 
 
 class Fenced(Exception):
-    """Another process has moved the offset, so this one has lost the partition or is out of date."""
+    """Another process has moved the offset, so this one has lost the partition or is out of date.
+
+    Or a replay has paused the consumer.
+    """
 
 
 def advance(consumer: Consumer, positions: Positions, targets: Positions) -> None:
@@ -36,18 +41,31 @@ def advance(consumer: Consumer, positions: Positions, targets: Positions) -> Non
             raise Fenced
 
 
+def require_unpaused(consumer: Consumer) -> None:
+    """For a transaction that moves no offset. A replay pauses all at once, so the lock on one holds it off."""
+    with connections[consumer.using].cursor() as sql:
+        sql.execute("SELECT paused FROM outbox_offset WHERE consumer = %s LIMIT 1 FOR SHARE", [consumer.name])
+        if sql.fetchone() == (True,):
+            raise Fenced
+
+
 def load(consumer: Consumer) -> dict[Partition, Offset]:
     rows = Offset.objects.using(consumer.using).filter(consumer=consumer.name)
     return {(row.topic, row.partition): row for row in rows}
 
 
-def start(consumer: Consumer, logs: dict[Partition, Log], known: set[str]) -> None:
+def start(consumer: Consumer, kafka: Client, logs: dict[Partition, Log], known: set[str]) -> None:
     """Store a first offset for each of these partitions that has none."""
     rows = []
+    if isinstance(consumer.start, datetime):
+        if consumer.start > datetime.now(UTC):
+            raise Unavailable(f"Its start, {consumer.start}, has not come yet.")
+        chosen = kafka.offsets_since(consumer.start, logs)
+    else:
+        chosen = {partition: log.end if consumer.start == "latest" else log.start for partition, log in logs.items()}
     for (topic, partition), log in sorted(logs.items()):
         # A partition that is added later is read whole, even by a consumer that began at the latest.
-        at_end = consumer.start == "latest" and topic not in known
-        first = log.end if at_end else log.start
+        first = log.start if consumer.start == "latest" and topic in known else chosen[topic, partition]
         rows.append(
             Offset(consumer=consumer.name, topic=topic, partition=partition, topic_id=log.topic_id, next_offset=first)
         )

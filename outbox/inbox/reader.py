@@ -5,6 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import Error as DatabaseError
+from django.utils import timezone
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from kafka.errors import FencedInstanceIdError, InvalidSessionTimeoutError, KafkaError, RetriableError
 
@@ -18,7 +19,8 @@ from outbox.inbox.member import Member
 from outbox.inbox.offsets import Positions
 from outbox.inbox.records import Record
 from outbox.messages import streams
-from outbox.models import Offset
+from outbox.models import Offset, Replay
+from outbox.replay.runner import Runner
 from outbox.workers import REMINDER_INTERVAL
 
 logger = logging.getLogger(__name__)
@@ -55,9 +57,13 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._awaited: set[str] = set()  # Topics that were missing, all of whose records are therefore new.
         self._lacking: set[str] = set()  # Topics that the last pass could not read.
         self._pulse = pulse(consumer.name, consumer.using)
+        self._replay: Runner | None = None
 
     def run_once(self) -> None:
         """Handle the retries that are due, then one batch from Kafka."""
+        if self._replay:
+            self._await_replay(self._replay)
+            return
         try:
             busy = self._retry_due()
             if self._batch or self._fetch(timeout_ms=0 if busy else POLL_MS):
@@ -69,6 +75,16 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         except offsets.Fenced:
             self._batch = []
             self._positions.clear()
+            if any(offset.paused for offset in offsets.load(self._consumer).values()):
+                self.close()  # A member that stopped polling would hold up its group's next rebalance.
+                self._replay = Runner(self._consumer)
+
+    def _await_replay(self, runner: Runner) -> None:
+        """Make its steps, unless another process does."""
+        if not (replay := runner.step()) or replay.state == Replay.State.FINISHED:
+            self._replay = None
+        elif not replay.error and (timezone.now() - replay.progressed_at).total_seconds() < options().stalled_after:
+            self._pulse.beat()
 
     def _fetch(self, timeout_ms: int) -> bool:
         """Fill the batch, and return whether this process is a member of its group."""
@@ -127,6 +143,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         A static member does not leave: its partitions wait for its restart.
         """
         kafka, self._kafka, self._batch = self._kafka, None, []
+        if self._replay:
+            self._replay.close()
         with suppress(DatabaseError):
             self._pulse.save_skips()
         if kafka is None:
@@ -208,10 +226,13 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             # These waited under start="first". A later event would become their aggregate's start, and drop them.
             repair.skip_beginnings(self._consumer)
         stored = offsets.load(self._consumer)
+        if any(offset.paused for offset in stored.values()):
+            raise offsets.Fenced
         if new := assigned - stored.keys():
             # For the whole topic at once, so that "latest" means one moment for all its partitions.
             every = {TopicPartition(topic, n) for topic, _ in new for n in kafka.partitions_for_topic(topic) or ()}
-            offsets.start(self._consumer, kafka.logs(every | new), known={topic for topic, _ in stored} | self._awaited)
+            known = {topic for topic, _ in stored} | self._awaited
+            offsets.start(self._consumer, kafka, kafka.logs(every | new), known)
             stored = offsets.load(self._consumer)
         logs = self._logs = kafka.logs(assigned)
         self._retire_lost_partitions(kafka, stored, logs)

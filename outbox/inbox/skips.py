@@ -40,7 +40,7 @@ def report(consumer: Consumer, skips: Counter[Skip]) -> None:
 
 
 def _is_known(aggregate_type: str, event_type: str) -> bool:
-    return (aggregate_type, event_type) in events.registry or event_type in (events.DISCARDED, TOMBSTONE)
+    return bool(events.kind_for(aggregate_type, event_type)) or event_type in (events.DISCARDED, TOMBSTONE)
 
 
 @cache

@@ -1,7 +1,7 @@
 """A job's arguments, stored as JSON and checked like the fields of an event."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import field, make_dataclass
 from functools import cached_property
 from typing import Any, get_type_hints
@@ -12,13 +12,15 @@ from outbox import callables, codecs
 from outbox.conf import options
 from outbox.errors import PermanentError
 from outbox.messages import as_json
+from outbox.messages.upgrades import Upgrade
 from outbox.messages.values import Unfit
 
 RESERVED = ("run_after", "key")
 
 
 class Arguments:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], upgrade: Upgrade | None = None) -> None:
+        self.upgrade = upgrade
         self._function, self._name = function, callables.name_of(function)
         self._signature = inspect.signature(function)
         for name, parameter in self._signature.parameters.items():
@@ -34,7 +36,7 @@ class Arguments:
         except TypeError as error:
             raise TypeError(f"Invalid arguments for {self._name}: {error}") from None
         try:
-            payload = codecs.encode_json(self._fields(**given))
+            payload = codecs.encode_json(self.fields(**given), self.upgrade)
         except Unfit as unfit:
             raise ValueError(f"Invalid arguments: {unfit.within(self._name)}") from unfit.__cause__
         except as_json.FAULTS as error:
@@ -45,12 +47,23 @@ class Arguments:
 
     def decode(self, text: str) -> dict[str, Any]:
         try:
-            return dict(vars(as_json.read(text, self._fields)))
+            upgraded = as_json.upgraded(text, self.upgrade)
+            self._refuse_a_rename(msgspec.json.decode(upgraded, type=dict[str, msgspec.Raw]).keys())
+            return dict(vars(as_json.read(upgraded, self.fields)))
         except (ValueError, RecursionError, msgspec.MsgspecError) as error:
             raise PermanentError(f"The stored arguments no longer fit {self._name}: {error}") from error
 
+    def _refuse_a_rename(self, stored: Set[str]) -> None:
+        """Or the job would run with a default in place of the value that it was given."""
+        wanted = self._signature.parameters.keys()
+        if (gone := stored - wanted) and (lacking := wanted - stored):
+            raise ValueError(
+                f"they have {', '.join(sorted(gone))} and lack {', '.join(sorted(lacking))}. "
+                f"Give the job an upgrade= that renames or drops the first, and retry it."
+            )
+
     @cached_property
-    def _fields(self) -> Any:
+    def fields(self) -> Any:
         """Made on first use, since an annotation can name a class that is defined further down."""
         try:
             hints = get_type_hints(self._function, include_extras=True)

@@ -3,6 +3,7 @@
 import math
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import update_wrapper
@@ -10,19 +11,21 @@ from types import EllipsisType
 from typing import Any, NamedTuple, overload
 
 from django.conf import settings
-from django.db import connections
+from django.db import IntegrityError, connections
 from django.utils import timezone
 from opentelemetry.trace import SpanKind
 
-from outbox import callables, causes, flows, tracing, wakeups
+from outbox import callables, causes, flows, replayed_output, tracing, wakeups
 from outbox.conf import options
 from outbox.errors import storable
 from outbox.events import BaseMessage
-from outbox.jobs import rates
+from outbox.jobs import rates, renaming
 from outbox.jobs.arguments import Arguments
+from outbox.messages import upgrades
 from outbox.messages.keys import MAX_ID_LENGTH
+from outbox.messages.upgrades import Upgrade
 from outbox.placement import require_relayed
-from outbox.transactions import require_transaction
+from outbox.transactions import atomic, require_transaction
 
 Key = str | int | uuid.UUID
 
@@ -70,6 +73,7 @@ class Task:
     spacing: timedelta | None
     arguments: Arguments
     step: flows.Step
+    was: tuple[str, ...]
 
     def __repr__(self) -> str:
         return f"<job {self.name}>"
@@ -88,6 +92,10 @@ class Task:
         flows.require_enqueued(self.step)
         row = uuid.uuid4(), self.name, "" if key is None else _text(key), self.arguments.encode(args, kwargs)
         (moment, delay), cause = _moment_or_delay(run_after), causes.current.get()
+        if replayed_output.is_dropped(f"enqueues {self.step.name}"):
+            return Enqueued(str(row[0]), moment or timezone.now() + delay)
+        if self.was and key is not None:
+            renaming.adopt(self.using, self.name, self.was, _text(key))
         if cause and (moment - datetime.now(UTC) if moment else delay) >= NO_LOOP_AFTER:
             cause = replace(cause, hops=0, trail="")
         with tracing.span(f"enqueue {self.step.name}", SpanKind.PRODUCER), connections[self.using].cursor() as sql:
@@ -105,6 +113,10 @@ class Task:
         Return True if there was a waiting job, and none is running.
         """
         require_transaction(self.using, "cancel()")
+        if replayed_output.is_dropped(f"cancels {self.step.name}"):
+            return False
+        if self.was:
+            renaming.adopt(self.using, self.name, self.was, _text(key))
         with connections[self.using].cursor() as sql:
             sql.execute(_CANCEL, {"name": self.name, "key": _text(key)})
             return bool(sql.fetchone()[0])
@@ -115,6 +127,16 @@ registry: dict[str, Task] = {}
 
 def tasks_of(using: str) -> list[Task]:
     return [task for task in registry.values() if task.using == using]
+
+
+def adopt_renamed(using: str) -> int:
+    """Rename a batch of the jobs that are stored under a name in some `was`. Return how many there were."""
+    count = 0
+    for task in tasks_of(using):
+        if task.was:
+            with suppress(IntegrityError), atomic(using):  # A key got a new job meanwhile. The next call sees it.
+                count += renaming.adopt(using, task.name, task.was)
+    return count
 
 
 @overload
@@ -131,6 +153,8 @@ def job(
     concurrency: int | None = ...,
     rate: str | None = ...,
     name: str = ...,
+    was: Iterable[str] = ...,
+    upgrade: Upgrade | None = ...,
     publishes: Iterable[type[BaseMessage]] | None = ...,
 ) -> Callable[[Callable[..., object]], Task]: ...
 
@@ -146,12 +170,15 @@ def job(
     concurrency: int | None = None,
     rate: str | None = None,
     name: str = "",
+    was: Iterable[str] = (),
+    upgrade: Upgrade | None = None,
     publishes: Iterable[type[BaseMessage]] | None = None,
 ) -> Any:
     """Make the function a job: it runs at least once for each `enqueue` that commits, outside any transaction.
 
     `attempts` defaults to OUTBOX["MAX_ATTEMPTS"], and None never gives up. After `timeout` seconds an attempt is taken
-    for lost. `concurrency` and `rate` hold across all processes. `name` is stored with each job.
+    for lost. `concurrency` and `rate` hold across all processes. `name` is stored with each job. It also runs those
+    that are stored under a name in `was`, and `upgrade` turns any stored arguments into today's.
     """
     for option, value in (("attempts", attempts), ("concurrency", concurrency)):
         if value not in (None, ...) and not (type(value) is int and value > 0):
@@ -163,6 +190,15 @@ def job(
             raise TypeError(f"{short} is {nature}, and a job is a plain function. It may call async_to_sync.")
         if (full := name or f"{module}.{short}") in registry:
             raise ValueError(f"There is already a job named {full!r}. Give one of the two a name= of its own.")
+        upgrades.require_usable(upgrade, short)
+        # A bare name is that of a function in the same module, or one that was given as `name`.
+        given = upgrades.former_names(was, short)
+        former = {*given, *(f"{module}.{it}" for it in given if "." not in it)} - {full}
+        for other in tasks_of(using):
+            if shared := {full, *former} & {other.name, *other.was}:
+                raise ValueError(
+                    f"{other.name} and {full} would both run the jobs named {min(shared)!r}. Correct was=."
+                )
         step = flows.Step(
             name=short, module=module, job=full, publishes=tuple(publishes or ()), is_open=publishes is None
         )
@@ -175,8 +211,9 @@ def job(
             None if max_delay is None else _seconds("max_delay", max_delay),
             concurrency,
             None if rate is None else rates.spacing(rate),
-            Arguments(function),
+            Arguments(function, upgrade),
             step,
+            tuple(sorted(former)),
         )
         registry[full], flows.registry[step.id] = task, step
         update_wrapper(task, function, updated=())

@@ -22,7 +22,7 @@ def retry(jobs: Jobs) -> list[Job]:
 
 def hopeless(jobs: QuerySet[Job]) -> QuerySet[Job]:
     """The dead ones, and the due ones that no function here would run."""
-    declared = [task.name for task in tasks_of(jobs.db)]
+    declared = [name for task in tasks_of(jobs.db) for name in (task.name, *task.was)]
     return jobs.filter(Q(state=Job.State.DEAD) | Q(due_at__lte=Now()) & ~Q(name__in=declared))
 
 

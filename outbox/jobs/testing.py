@@ -24,7 +24,9 @@ class EnqueuedJob(NamedTuple):
 
 def enqueued(of: Task | None = None, *, using: str | None = None) -> list[EnqueuedJob]:
     """The jobs that are unfinished or dead, oldest first, optionally of one function."""
-    rows = Job.objects.using(using or (of.using if of else "default")).filter(state__in=Job.UNSETTLED)
+    using = using or (of.using if of else "default")
+    declaring.adopt_renamed(using)
+    rows = Job.objects.using(using).filter(state__in=Job.UNSETTLED)
     return [
         EnqueuedJob(task, arguments, row.key or None, str(row.id), row.state, row.due_at, row.failures, row.error)
         for row in (rows.filter(name=of.name) if of else rows).order_by("pk")
@@ -41,6 +43,7 @@ def run_jobs(*, using: str = "default", raise_errors: bool = True) -> int:
     tried: list[int] = []
     tasks = {task.name: task for task in declaring.tasks_of(using)}
     while True:
+        declaring.adopt_renamed(using)
         starts = queries.next_starts(using, tasks.values(), timedelta(0))
         claims = (
             (tasks[name], claim)

@@ -12,7 +12,7 @@ from outbox.conf import options
 from outbox.jobs import attempts, queries
 from outbox.jobs.attempts import Outcome
 from outbox.jobs.current import Attempt
-from outbox.jobs.declaring import Task, tasks_of
+from outbox.jobs.declaring import Task, adopt_renamed, tasks_of
 from outbox.jobs.queries import SUSPECT_AFTER, Claim
 from outbox.jobs.threads import Threads
 from outbox.workers import OutageLog
@@ -37,6 +37,7 @@ class Worker:
         self._paused_until: dict[str, float] = defaultdict(float)
         self._claimed_at: dict[str, float] = defaultdict(float)
         self._outages: dict[str, OutageLog] = {}
+        self._next_adoption = 0.0
 
     def expect(self, name: str) -> None:
         """Wake the worker, from any thread. If a job of this name is due, it is claimed without a look first."""
@@ -48,6 +49,11 @@ class Worker:
         self.wakeup.clear()
         self.record()
         poll, now = options().poll_interval, time.monotonic()
+        if now >= self._next_adoption:  # Again and again, since the previous release may still be enqueueing.
+            if adopt_renamed(self._using):
+                self.wakeup.set()
+            else:
+                self._next_adoption = now + poll
         paused = {name: until - now for name, until in self._paused_until.items() if until > now}
         busy = Counter(attempt._task.name for attempt in self._running.values())
         tasks = {

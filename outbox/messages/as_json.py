@@ -8,6 +8,8 @@ from typing import Any, get_args, get_type_hints
 
 import msgspec
 
+from outbox.messages import upgrades
+from outbox.messages.upgrades import Upgrade
 from outbox.messages.values import Unfit, field_names, plain, real
 
 FAULTS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
@@ -33,6 +35,17 @@ write = msgspec.json.Encoder(enc_hook=_encode_other).encode
 def read(payload: bytes | str, hint: Any, *, strict: bool = True) -> Any:
     """Without `strict`, a quoted number is a number."""
     return msgspec.json.decode(payload, type=hint, strict=strict, dec_hook=_decode_other)
+
+
+def upgraded(payload: bytes | str, upgrade: Upgrade | None) -> bytes | str:
+    """Written again, since an upgrade may put in any value that a field can hold."""
+    if upgrade is None:
+        return payload
+    fields = upgrades.apply(upgrade, msgspec.json.decode(payload))
+    try:
+        return write(fields)
+    except FAULTS as error:
+        raise upgrades.UpgradeFailed(f"its upgrade returned what cannot be read: {error}") from error
 
 
 def convert(record: Any, hint: Any, *, strict: bool = True) -> Any:

@@ -205,3 +205,11 @@ def _moment(sent: Any, arrived: Any) -> None:
         if sent.utcoffset() and sent.utcoffset() % timedelta(minutes=1):
             raise Unfit("has an offset from UTC with seconds, which JSON would round. Convert it to UTC")
         raise _changed(sent, arrived)
+
+
+def require_spared(sent: Any, upgraded: Any) -> None:
+    """An upgrade also sees the messages that need none."""
+    try:
+        require_same(sent, upgraded)
+    except Unfit as unfit:
+        raise Unfit("is changed by the upgrade, which has to leave today's fields as they are", unfit.path) from unfit

@@ -92,7 +92,8 @@ def _relay(alias: str, outbox: OutboxStatus) -> Iterator[Problem]:
 
 
 def _jobs(alias: str, outbox: OutboxStatus, jobs: list[JobStatus]) -> Iterator[Problem]:
-    declared, stalled = {task.name for task in tasks_of(alias)}, is_stalled(outbox.worker_seen_at)
+    declared = {name for task in tasks_of(alias) for name in (task.name, *task.was)}
+    stalled = is_stalled(outbox.worker_seen_at)
     if stalled and declared:
         worker, due = f"The worker of {alias}", sum(it.due for it in jobs)
         text = f"{worker} {no_progress(outbox.worker_seen_at)}. Due: {counted(due, 'job')}."
@@ -116,7 +117,13 @@ def _jobs(alias: str, outbox: OutboxStatus, jobs: list[JobStatus]) -> Iterator[P
 
 def _consumer(reader: Reader, inbox: ConsumerStatus) -> Iterator[Problem]:
     consumer = f"The consumer {reader.consumer.name}"
-    if missing := ", ".join(reader.missing_topics):
+    if replay := inbox.replay:
+        how_far = (
+            f"at {replay.done:,} of {counted(replay.total, 'message')}" if replay.total else "which is reading Kafka"
+        )
+        text = f"{consumer} is paused for a replay, {how_far}. {replay.problem}".strip()
+        yield Problem(text, subject=consumer, urgent=bool(replay.problem))
+    elif missing := ", ".join(reader.missing_topics):
         text = f"{consumer} waits for the topic {missing}, which Kafka does not have or does not show us."
         yield Problem(text, subject=missing, urgent=inbox.seen_at is not None or bool(reader.lag))
     elif is_stalled(inbox.seen_at):

@@ -11,8 +11,10 @@ from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.inbox import lag
 from outbox.inbox.client import Log, Partition
-from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage, SkipCount
+from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage, Replay, SkipCount
+from outbox.monitoring.words import no_progress
 from outbox.relay.queries import oldest_sendable_age
+from outbox.replay import control as replays
 
 MAX_COUNT = 100_000  # A longer backlog is reported as this; its age tells how bad it is.
 
@@ -32,6 +34,13 @@ class OutboxStatus:
 
 
 @dataclass(frozen=True)
+class ReplayStatus:
+    done: int
+    total: int  # 0 until Kafka has been read.
+    problem: str
+
+
+@dataclass(frozen=True)
 class ConsumerStatus:
     scheduled: int
     waiting: int
@@ -41,6 +50,7 @@ class ConsumerStatus:
     missed_ranges: int
     of_unknown_types: int  # Skipped messages, of the types that have been seen in the last day.
     seen_at: datetime | None
+    replay: ReplayStatus | None  # Of one that is unfinished.
 
 
 def of_outbox(using: str) -> OutboxStatus:
@@ -71,7 +81,15 @@ def of_consumer(consumer: Consumer) -> ConsumerStatus:
         missed_ranges=MissedRange.objects.using(consumer.using).filter(consumer=consumer.name).count(),
         of_unknown_types=unknown.aggregate(total=Sum("messages", default=0))["total"],
         seen_at=seen_at(consumer.name, consumer.using),
+        replay=_of_replay(consumer),
     )
+
+
+def _of_replay(consumer: Consumer) -> ReplayStatus | None:
+    if not (replay := replays.of(consumer).exclude(state=Replay.State.FINISHED).first()):
+        return None
+    stalled = f"It {no_progress(replay.progressed_at)}." if is_stalled(replay.progressed_at) else ""
+    return ReplayStatus(replay.done, replay.total, replay.error or stalled)
 
 
 def logs_for(consumers: list[Consumer]) -> dict[Partition, Log]:

@@ -71,7 +71,7 @@ class History:
         if not isinstance(receipt, ProcessedEvent):
             return isinstance(receipt, Job) and receipt.started_at is not None
         event, consumer = self.events[receipt.event_id], consumers.registry.get(receipt.consumer)
-        handler = consumer._handlers.get((event.stream, event.event_type)) if consumer else None
+        handler = consumer._handler_for(event.stream, event.event_type) if consumer else None
         return bool(handler and handler.step.publishes)
 
     def _add(self, events: list[OutboxEvent]) -> list[str]:

@@ -97,13 +97,13 @@ class Timeline:
 
     def _entry(self, event: OutboxEvent, receipts: dict[str, ProcessedEvent | ParkedMessage]) -> Entry:
         state = "sent" if event.status == OutboxEvent.Status.PROCESSED else event.status.lower()
-        state = "discarded" if event.discarded else state
+        state = "discarded" if event.discarded and not event.is_forgotten else state
         sending = Span(event.event_type, state, event.created_at, event.sent_at, event.attempts, event)
         sending.why = self._waits.of_event(event)
         other = "" if event.aggregate_id == self.key else f"{event.aggregate_type} {event.aggregate_id}"
         entry = Entry(str(event.id), event.causation_id, sending, event._state.db or "", other)
         key, since = (event.stream, event.event_type), event.sent_at or event.created_at
-        wanted = {name: c for name, c in consumers.registry.items() if key in c._handlers and not event.discarded}
+        wanted = {name: c for name, c in consumers.registry.items() if c._handler_for(*key) and state != "discarded"}
         for name in sorted({*wanted, *receipts}):
             match receipts.get(name):
                 case ParkedMessage() as row:

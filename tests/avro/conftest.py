@@ -74,7 +74,7 @@ def package(tmp_path, monkeypatch, configure):
     package = Package(tmp_path / f"messages_{uuid.uuid4().hex[:8]}")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Two edits in one second would share their bytecode.
-    configure(AVRO_PACKAGE=package.name)
+    configure(AVRO_PACKAGE=package.name, SCHEMAS_DIR=tmp_path / "json")
     registries = [(registry, dict(registry)) for registry in (consumers.registry, events.registry, flows.registry)]
     yield package
     for registry, before in registries:

@@ -16,7 +16,15 @@ from stack.environment import SOURCE_ROOT
 from tests.support import manual
 
 # Their own tests run their files.
-OF_OTHER_PROJECTS = ("adopting.md", "jobs.md", "monitoring.md", "reading-other-topics.md", "writing-for-other-teams.md")
+OF_OTHER_PROJECTS = (
+    "adopting.md",
+    "changing-messages.md",
+    "replaying.md",
+    "jobs.md",
+    "monitoring.md",
+    "reading-other-topics.md",
+    "writing-for-other-teams.md",
+)
 
 each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from outbox import broker, consumers, events, flows
+from outbox import broker, consumers, endings, events, flows
 from outbox.inbox import batches
 from outbox.inbox.reader import Reader
 from outbox.jobs import declaring
@@ -14,7 +14,15 @@ from outbox.relay.core import Relay
 from tests.outbox import tally
 from tests.support.processes import spawn
 
-REGISTRIES = (consumers.registry, events.registry, flows.registry, declaring.registry, hooks.checks, hooks.gauges)
+REGISTRIES = (
+    consumers.registry,
+    events.registry,
+    flows.registry,
+    declaring.registry,
+    hooks.checks,
+    hooks.gauges,
+    endings.registry,
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -42,3 +42,8 @@ def size(topic, servers, **options):
     with closing(KafkaConsumer(bootstrap_servers=servers, **options)) as kafka:
         partitions = [TopicPartition(topic, number) for number in kafka.partitions_for_topic(topic) or ()]
         return sum(kafka.end_offsets(partitions).values()) if partitions else 0
+
+
+def delete_records(topic, before):
+    with admin() as client:
+        client.delete_records({TopicPartition(topic, 0): before})

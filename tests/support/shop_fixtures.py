@@ -1,5 +1,6 @@
 """What every test of the shop can use."""
 
+import math
 from functools import cache
 
 import pytest
@@ -8,6 +9,7 @@ from django.dispatch import receiver
 from rest_framework.test import APIClient
 
 from operations import tokens
+from outbox import endings
 from outbox.avro import history, registry, writing
 from outbox.conf import databases
 
@@ -24,6 +26,12 @@ def _store_schema_ids(sender, using, **_):
     if sender.label == "outbox" and using in databases():
         registry.store(_registered_schemas(), using)
         writing.load_ids(using)  # Or whichever test publishes first would count one query more.
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_purged(monkeypatch):
+    """A process asks for its horizons twice a second, which would make a count of queries depend on the clock."""
+    monkeypatch.setattr(endings, "_horizons", {alias: (math.inf, {}) for alias in databases()})
 
 
 @pytest.fixture

@@ -1,49 +1,68 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from outbox.avro import history, registry
-from outbox.avro.history import History
 from outbox.avro.schemas import SchemaError
 from outbox.conf import options
 from outbox.errors import Unavailable
 from outbox.placement import writable_databases
+from outbox.schemas import history, versions
+
+if TYPE_CHECKING:  # Avro's libraries are an extra.
+    from outbox.avro.history import History as AvroHistory
 
 
 class Command(BaseCommand):
-    help = "Keep the messages' Avro schemas compatible. Each action first compares them with their saved versions."
+    help = "Keep stored messages and jobs readable. Each action first compares them with their saved versions."
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
         actions.add_parser("check", help="only compare; needs no server")
-        actions.add_parser("save", help="write a new version of each message that has changed")
-        actions.add_parser("register", help="register the schemas, and store their ids in every outbox database")
+        actions.add_parser("save", help="write a new version of each message and job that has changed")
+        actions.add_parser("register", help="register the Avro schemas, and store their ids in every outbox database")
 
     def handle(self, *, action: str, **_: Any) -> None:
-        mode = options().schema_compatibility
         try:
-            histories = history.load()
-            if problems := [problem for it in histories for problem in it.problems(mode)]:
-                raise CommandError("\n  ".join([f"These changes would break consumers ({mode}):", *problems]))
-            {"check": self._check, "save": self._save, "register": self._register}[action](histories)
+            avro = self._avro() if options().avro_package or action == "register" else []
+            is_in_use = action == "save" or versions.folders(history.root(), history.SUFFIX)
+            others = history.load(only_avro=not is_in_use)
+            every: list[AvroHistory | history.History] = [*avro, *others]
+            if problems := [*history.losses(others), *(problem for it in every for problem in it.problems())]:
+                mode = f" ({options().schema_compatibility})" * bool(avro)
+                raise CommandError("\n  ".join([f"These changes would break consumers{mode}:", *problems]))
+            for note in dict.fromkeys(note for it in every for note in it.notes):
+                self.stdout.write(note)
+            if action == "register":
+                self._register(avro)
+            elif action == "save":
+                self.stdout.write(
+                    "\n".join(f"Saved {it.save()}" for it in every if not it.saved) or "Nothing has changed."
+                )
+            else:
+                self._check(every)
+                if not is_in_use:
+                    self.stdout.write(f"{history.root()} holds no versions, so no JSON message or job is checked.")
         except (SchemaError, Unavailable) as error:
             raise CommandError(error) from error
 
-    def _check(self, histories: list[History]) -> None:
-        if new := [it.name for it in histories if not it.versions]:
+    def _avro(self) -> "list[AvroHistory]":
+        from outbox.avro.history import load
+
+        return load()
+
+    def _check(self, histories: "list[AvroHistory | history.History]") -> None:
+        if new := dict.fromkeys(it.name for it in histories if not it.is_protected):
             raise CommandError(f"No saved version protects {', '.join(new)}. Run `manage.py schemas save`.")
-        for it in histories:
-            if not it.saved:
-                self.stdout.write(f"{it.name} has changed compatibly. Run `manage.py schemas save` and commit it.")
-        self.stdout.write(f"{len(histories)} schemas are compatible with their saved versions.")
+        for name in dict.fromkeys(it.name for it in histories if not it.saved):
+            self.stdout.write(f"{name} has changed compatibly. Run `manage.py schemas save` and commit it.")
+        self.stdout.write(f"{len({it.name for it in histories})} schemas are compatible with their saved versions.")
 
-    def _save(self, histories: list[History]) -> None:
-        lines = [f"Saved {it.save()}" for it in histories if not it.saved]
-        self.stdout.write("\n".join(lines) or "Nothing has changed.")
+    def _register(self, histories: "list[AvroHistory]") -> None:
+        from outbox.avro import registry
 
-    def _register(self, histories: list[History]) -> None:
-        rows = registry.register([it.today for it in histories], options().schema_compatibility)
+        upgraded = {it.name for it in histories if it.is_upgraded}
+        rows = registry.register([it.today for it in histories], options().schema_compatibility, upgraded)
         for alias in (aliases := writable_databases()):
             registry.store(rows, alias)
         self.stdout.write(f"Registered {len(rows)} schemas, and stored their ids in {', '.join(aliases)}.")

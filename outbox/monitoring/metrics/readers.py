@@ -40,6 +40,9 @@ def of_consumer(consumer: Consumer) -> Iterator[Reading]:
     yield Reading("consumer_gap_messages", inbox.behind_gaps, labels)
     yield Reading("consumer_oldest_gap_seconds", inbox.oldest_gap.total_seconds(), labels)
     yield Reading("consumer_missed_ranges", inbox.missed_ranges, labels)
+    yield Reading(
+        "consumer_replay_remaining_messages", inbox.replay.total - inbox.replay.done if inbox.replay else 0, labels
+    )
     yield Reading("consumer_progress_age_seconds", _age(inbox.seen_at), labels)
     for beat in Heartbeat.objects.using(consumer.using).filter(worker=consumer.name):
         yield Reading("consumer_read_messages", beat.events, labels | {"host": beat.host})

@@ -1,0 +1,155 @@
+"""One database's part in `forget`."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from django.db.models import F, Func, Q, QuerySet, TextField, Value
+from django.db.models.functions import Coalesce, Now
+from django.utils import timezone
+
+from outbox import codecs, consumers, events
+from outbox.errors import PermanentError
+from outbox.forgetting import Forgotten, spellings, streams_of
+from outbox.inbox.dead_letters import DeadLettered
+from outbox.inbox.envelopes import as_text
+from outbox.inbox.ledger import Ledger
+from outbox.inbox.messages import Message, aggregate_digest
+from outbox.inbox.records import Record
+from outbox.messages import streams
+from outbox.models import ForgottenAggregate, Job, OutboxEvent, ParkedMessage, ProcessedEvent, Replay, ReplayedRecord
+
+# A placeholder needs these to take its turn.
+_KEPT_HEADERS = ("ce_id", "ce_source", "ce_sequence", "ce_time")
+_NO_ERROR = {"error": "", "error_kind": "", "traceback": ""}
+
+
+class Subject:
+    def __init__(self, aggregate_type: str, aggregate_ids: Iterable[object]) -> None:
+        self.type, self.streams = aggregate_type, streams_of(aggregate_type)
+        self.ids = {text for given in aggregate_ids for text in spellings(given)}
+        self.keys = self.ids | {as_text(text.encode()) for text in self.ids}
+        self.digests = sorted(aggregate_digest(stream, key) for stream in self.streams for key in self.keys)
+
+    def owns(self, record: Record) -> bool:
+        """On a named topic, another type of aggregate can have the same key."""
+        source = record.present_headers().get("ce_source", b"").decode(errors="replace")
+        other = source.removeprefix("/").partition("/")[0]
+        return other == self.type or streams.NAMED + record.topic not in events.streams_of(other)
+
+
+class Erasure:
+    def __init__(self, subject: Subject, using: str, report: Forgotten, *, dry_run: bool) -> None:
+        self._subject, self._using, self._report, self._dry_run = subject, using, report, dry_run
+
+    def run(self) -> None:
+        if not self._subject.ids:
+            return
+        if not self._dry_run:
+            self._keep_from_replays()
+        own = OutboxEvent.objects.filter(aggregate_type=self._subject.type, aggregate_id__in=self._subject.ids)
+        self._events(own.using(self._using), "events")
+        self._events(self._copies_of_dead_letters(), "copies of dead letters")
+        self._parked()
+        self._jobs()
+
+    def _count(self, tally: Counter[str], what: str, count: int) -> None:
+        if count:
+            tally[f"{what} in {self._using}"] += count
+
+    def _erase(self, what: str, rows: QuerySet[Any], **changes: object) -> None:
+        self._count(self._report.erased, what, rows.count() if self._dry_run else rows.update(**changes))
+
+    def _keep_from_replays(self) -> None:
+        subject, using = self._subject, self._using
+        list(Replay.objects.using(using).order_by("pk").select_for_update())  # Waits for the step of each.
+        marks = [ForgottenAggregate(digest=digest, at=timezone.now()) for digest in subject.digests]
+        ForgottenAggregate.objects.using(using).bulk_create(
+            marks, update_conflicts=True, unique_fields=["digest"], update_fields=["at"]
+        )
+        ReplayedRecord.objects.using(using).filter(
+            aggregate_type__in=subject.streams, aggregate_id__in=subject.keys
+        ).delete()
+
+    def _events(self, rows: QuerySet[OutboxEvent], what: str) -> None:
+        rows = rows.exclude(discarded=True, payload=b"")
+        # One that is queued again has been sent before, and one that an operator has discarded never will be.
+        sent = Q(status=OutboxEvent.Status.PROCESSED) | Q(sent_at__isnull=False) | Q(discarded=True)
+        self._count(self._report.unfinished, f"unsent {what}", rows.exclude(sent).count())
+        self._erase(f"sent {what}", rows.filter(sent), discarded=True, payload=b"", extra_headers={}, error="")
+
+    def _copies_of_dead_letters(self) -> QuerySet[OutboxEvent]:
+        rows, found = OutboxEvent.objects.using(self._using), []
+        readers = [name for name, consumer in consumers.registry.items() if consumer.using == self._using]
+        topics, keys = set(map(streams.topic_of, self._subject.streams)), {it.encode() for it in self._subject.ids}
+        copies = rows.filter(aggregate_id__in=readers, aggregate_type=DeadLettered._meta.aggregate)
+        for position, content_type, payload in copies.values_list("pk", "content_type", "payload"):
+            with suppress(PermanentError):  # It is erased already.
+                copy = codecs.decode(content_type, bytes(payload or b""), DeadLettered)
+                found += [position] if copy.topic in topics and copy.key in keys else []
+        return rows.filter(pk__in=found)
+
+    def _parked(self) -> None:
+        subject = self._subject
+        # A record whose headers cannot be read is parked without an aggregate.
+        of_the_key = Q(aggregate_id__in=subject.keys) | Q(aggregate_id="", key__in=[it.encode() for it in subject.ids])
+        parked = ParkedMessage.objects.using(self._using).filter(of_the_key, aggregate_type__in=subject.streams)
+        parked = parked.exclude(event_type=events.DISCARDED).order_by("sequence", "pk")
+        for name in sorted(set(parked.values_list("consumer", flat=True))):
+            own = parked.filter(consumer=name)
+            if not (aggregates := set(own.values_list("aggregate_type", "aggregate_id"))):
+                continue
+            ledger = None if self._dry_run else Ledger(name, self._using, aggregates)
+            rows = [
+                it for it in own if (it.aggregate_type, it.aggregate_id) in aggregates and subject.owns(Record.of(it))
+            ]
+            self._count(self._report.erased, f"parked messages of {name}", len(rows))
+            if ledger:
+                for row in rows:
+                    self._give_up(ledger, row)
+                ledger.save()
+
+    def _give_up(self, ledger: Ledger, row: ParkedMessage) -> None:
+        message, line = Message.unpark(row), ledger.lines[row.aggregate_type, row.aggregate_id]
+        if row.state != ParkedMessage.State.WAITING or (row.sequence or 0) <= line.sequence + 1:
+            ledger.finish(message, ProcessedEvent.Outcome.DISCARDED, advance=not row.out_of_turn)
+            return
+        # Behind a gap. To move past it would drop the missing events as old ones, should they still come.
+        kept = [(name, value) for name, value in message.record.headers if name in _KEPT_HEADERS]
+        headers = [*kept, ("ce_id", row.event_id.encode()), ("ce_type", events.DISCARDED.encode())]
+        ParkedMessage.objects.using(self._using).filter(pk=row.pk).update(
+            event_type=events.DISCARDED, value=b"", packed_headers=msgspec.msgpack.encode(headers), **_NO_ERROR
+        )
+
+    def _jobs(self) -> None:
+        """Those that its messages have caused, and those that name it. A bare number may be any aggregate's id."""
+        about = Func(F("cause"), Value('"about":"([0-9a-f]+)"'), function="substring", output_field=TextField())
+        jobs = Job.objects.using(self._using).alias(about=about).exclude(arguments="{}", cause="", key="", error="")
+        numbers = {it for it in self._subject.ids if it.lstrip("-").isdecimal()}
+        ours = Q(about__in=self._subject.digests) | _naming(self._subject.ids - numbers)
+        found = list(jobs.filter(ours).values_list("pk", flat=True))
+        if numbers:
+            self._count(
+                self._report.doubtful,
+                "jobs with that number",
+                jobs.filter(_naming(numbers)).exclude(pk__in=found).count(),
+            )
+        rows, blank = Job.objects.using(self._using).filter(pk__in=found), {"arguments": "{}", "cause": "", "key": ""}
+        self._erase("finished jobs", rows.filter(state__in=[Job.State.DONE, Job.State.DISCARDED]), **blank, **_NO_ERROR)
+        given_up = {"state": Job.State.DISCARDED, "due_at": None, "ended_at": Now(), **blank, **_NO_ERROR}
+        waiting = rows.filter(state__in=[Job.State.SCHEDULED, Job.State.DEAD])
+        self._erase("waiting and dead jobs", waiting, started_at=Coalesce("started_at", Now()), **given_up)
+        left = rows.filter(state=Job.State.RUNNING) if self._dry_run else rows.exclude(**blank, error="")
+        self._count(self._report.unfinished, "running jobs", left.count())
+
+
+def _naming(ids: set[str]) -> Q:
+    """The jobs that have one of them as their key, or as a whole value among their arguments."""
+    found = Q(key__in=ids)
+    for text in ids:
+        found |= Q(arguments__contains=msgspec.json.encode(text).decode())
+        if text.isdecimal():
+            found |= Q(arguments__regex=rf"[:,[]{text}[],}}]")
+    return found

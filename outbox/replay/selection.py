@@ -1,0 +1,127 @@
+"""Which records a replay covers, and whether Kafka still has them."""
+
+import time
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db.models import Q
+from kafka import TopicPartition
+
+from outbox import broker
+from outbox.consumers import Consumer
+from outbox.errors import Unavailable
+from outbox.inbox import envelopes, lag, offsets
+from outbox.inbox.client import Client, Partition
+from outbox.inbox.current import time_of
+from outbox.inbox.duplicates import Duplicates
+from outbox.inbox.messages import Message, aggregate_digest
+from outbox.inbox.records import Record
+from outbox.models import ForgottenAggregate, MissedRange, ParkedMessage, ProcessedEvent, UnparkedMessage
+
+BATCH_SIZE = 2000
+PATIENCE = 30.0  # Seconds without a record, after which Kafka counts as down.
+
+PARKED, DISCARDED, FORGOTTEN = "still parked", "discarded", "of forgotten aggregates"
+_REPEATED = ""
+
+
+class Extent(NamedTuple):
+    ranges: dict[Partition, range]
+    losses: list[str]  # Why Kafka may not have them all.
+
+
+def extent(consumer: Consumer, since: datetime) -> Extent:
+    """From that time to the consumer's offsets. What lies beyond those, it has yet to handle for the first time."""
+    stored, topics = offsets.load(consumer), set(broker.topics_of(consumer))
+    with lag.observer() as kafka:
+        logs = kafka.logs_of(topics)
+        firsts = kafka.offsets_since(since, logs)
+    ranges, losses = {}, {}
+    for partition, offset in sorted(stored.items()):
+        topic, log = partition[0], logs.get(partition)
+        if topic not in topics:
+            continue
+        if not log or offsets.replacement(offset, log):
+            losses[topic] = f"{topic} is not the log that the consumer has read"
+            continue
+        ranges[partition] = range(firsts[partition], offset.next_offset)
+        if firsts[partition] == log.start > 0:
+            losses[topic] = f"{topic} has deleted its oldest records, and keeps none from before that time"
+    recreated = MissedRange.objects.using(consumer.using).filter(consumer=consumer.name, noticed_at__gte=since)
+    for topic in recreated.filter(cause=MissedRange.Cause.RECREATED).values_list("topic", flat=True):
+        losses[topic] = f"{topic} has been recreated since"
+    for topic, retention in broker.retentions(topics).items():
+        if retention.is_compacted:
+            losses[topic] = f"{topic} is compacted, and may hold only the last record of each key"
+    return Extent({partition: it for partition, it in ranges.items() if it}, sorted(losses.values()))
+
+
+def messages(consumer: Consumer, since: datetime, within: Extent, left_out: Counter[str]) -> Generator[list[Message]]:
+    """Batches of those that are to be replayed, with their repeats. While Kafka is slow, some are empty."""
+    for records in _records(within.ranges):
+        found = [message for message in envelopes.read(consumer, records) if message.handler]
+        reasons = _reasons_to_leave_out(consumer, since, found) if found else {}
+        left_out.update(reason for reason in reasons.values() if reason)
+        yield [message for message in found if message.id not in reasons]
+
+
+def count(consumer: Consumer, since: datetime, within: Extent) -> tuple[int, Counter[str]]:
+    """How many messages that is, and how many are left out for each reason."""
+    left_out: Counter[str] = Counter()
+    return len({hash(it.id) for batch in messages(consumer, since, within, left_out) for it in batch}), left_out
+
+
+def _records(ranges: dict[Partition, range]) -> Iterator[list[Record]]:
+    if not (ends := {TopicPartition(*partition): it.stop for partition, it in ranges.items()}):
+        return
+    chosen = broker.observer_options(fetch_max_wait_ms=100, auto_offset_reset="earliest", fetch_max_bytes=2**23)
+    with broker.reachable(), closing(Client(**chosen | {"isolation_level": "read_committed"})) as kafka:
+        kafka.assign(list(ends))
+        positions = {partition: ranges[partition].start for partition in ends}
+        for partition, position in positions.items():
+            kafka.seek(partition, position)
+        deadline = time.monotonic() + PATIENCE
+        while ends:
+            polled = kafka.poll(timeout_ms=200, max_records=BATCH_SIZE)
+            yield [
+                Record(it.topic, it.partition, it.offset, it.key, it.value, it.headers, it.timestamp)
+                for partition, batch in polled.items()
+                for it in batch
+                if it.offset < ends.get(partition, 0)
+            ]
+            for partition, end in list(ends.items()):
+                if (position := kafka.position(partition, timeout_ms=broker.REQUEST_MS) or 0) > positions[partition]:
+                    positions[partition], deadline = position, time.monotonic() + PATIENCE
+                if position >= end:
+                    kafka.pause(partition)
+                    del ends[partition]
+            if ends and time.monotonic() > deadline:
+                raise Unavailable(f"Kafka: {next(iter(ends)).topic} gave no record for {PATIENCE:g} s")
+
+
+def _reasons_to_leave_out(consumer: Consumer, since: datetime, found: list[Message]) -> dict[str, str]:
+    """Give each message the id under which it is stored, and return the ids that must not be replayed."""
+    using, seen = consumer.using, Duplicates(consumer.name, consumer.using, found)
+    for message in found:
+        seen.check_in(message)
+    these = {"consumer": consumer.name, "event_id__in": [message.id for message in found]}
+    discarded = Q(outcome=ProcessedEvent.Outcome.DISCARDED)
+    # A copy that reached Kafka after that time, of an event that was handled before it, is not part of the replay.
+    processed = ProcessedEvent.objects.using(using).filter(discarded | Q(handled_at__lt=since), **these)
+    reasons = {
+        event_id: DISCARDED if outcome == ProcessedEvent.Outcome.DISCARDED else _REPEATED
+        for rows in (processed, UnparkedMessage.objects.using(using).filter(discarded, **these))
+        for event_id, outcome in rows.values_list("event_id", "outcome")
+    }
+    parked = ParkedMessage.objects.using(using).filter(replay="", **these)
+    reasons |= dict.fromkeys(parked.values_list("event_id", flat=True), PARKED)
+    digests = [aggregate_digest(*message.aggregate) for message in found]
+    forgotten = dict(ForgottenAggregate.objects.using(using).filter(pk__in=digests).values_list("pk", "at"))
+    for message, digest in zip(found, digests, strict=True):
+        written = message.time or time_of(message.record) or since
+        if digest in forgotten and written.timestamp() <= forgotten[digest].timestamp():
+            reasons[message.id] = FORGOTTEN
+    return reasons

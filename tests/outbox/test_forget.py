@@ -1,0 +1,181 @@
+"""`forget`: an aggregate's content goes, and its numbers stay."""
+
+import uuid
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import timedelta
+from io import StringIO
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.db import transaction
+
+from outbox import Consumer, PermanentError, forget, job, repair
+from outbox.inbox.reader import Reader
+from outbox.models import Job, OutboxEvent
+from outbox.testing import run_jobs
+from tests.outbox import tally
+from tests.outbox.tally import DB, Counted, record
+from tests.outbox.views import drain, parked, read_until, retry_until, states
+from tests.support import jobs, kafka
+from tests.support.dumps import tables_holding
+
+pytestmark = [pytest.mark.kafka, pytest.mark.django_db(databases="__all__", transaction=True)]
+
+SECRET = "ada@example.org"
+
+
+def command(*arguments):
+    call_command("forget", *arguments, stdout=(output := StringIO()))
+    return output.getvalue()
+
+
+def holders(text=SECRET):
+    return tables_holding(DB, text)
+
+
+def test_payloads_errors_copies_and_jobs_go_and_other_aggregates_keep_theirs(relay):
+    @job(using=DB)
+    def mail(address: str):
+        if address == SECRET:
+            raise PermanentError(f"{address} bounced")
+
+    consumer = Consumer("mailer", using=DB, copy_dead_letters=True)
+
+    @consumer.on(Counted)
+    def handle(event):
+        if event.number == 2:
+            raise PermanentError(f"{event.filler} is no good")
+        mail.enqueue(event.filler)
+        mail.enqueue(event.filler, run_after=timedelta(days=1), key=event.filler)
+
+    tally.write(
+        *(Counted(name, n, text) for name, text in (("7", SECRET), ("8", "bob@example.org")) for n in (1, 2, 3))
+    )
+    drain(relay)
+    with closing(Reader(consumer)) as reader:
+        read_until(reader, lambda: parked().count() == 4)
+    drain(relay)
+    run_jobs(using=DB, raise_errors=False)
+    before = holders()
+    assert before == {"outbox_event", "outbox_parkedmessage", "outbox_job"}
+
+    assert "To erase: 3 sent events" in command("tally", "7")
+    assert holders() == before
+    said = command("tally", " 7 ", "--yes")
+
+    assert holders() == set()
+    assert holders("bob@example.org") == before
+    assert OutboxEvent.objects.using(DB).filter(aggregate_type="dead_letter", payload=b"").count() == 1
+    assert f"The key itself stays in {DB}" in said
+    assert "until they expire" in said
+    assert "Erased: nothing" in command("tally", "7", "--yes")
+
+
+def test_numbers_go_on_and_a_repeat_is_still_dropped(relay, reader, topic):
+    tally.plant("permanent", "a", 2)
+    tally.write(*(Counted("a", number, SECRET) for number in (1, 2, 3)))
+    drain(relay)
+    read_until(reader, lambda: parked().count() == 2)
+    tally.mend()
+
+    forget("tally", "a")
+    kafka.produce(kafka.read_all(topic))
+    [published] = tally.write(Counted("a", 4))
+    drain(relay)
+
+    read_until(reader, lambda: tally.total() == 2)
+    assert (published.sequence, tally.effects(), holders()) == (4, {"a": [1, 4]}, set())
+
+
+def test_a_republished_event_is_a_placeholder_that_leaves_no_gap(relay, reader, topic):
+    tally.write(Counted("a", 1, SECRET))
+    drain(relay)
+    kafka.delete_records(topic, 1)
+    forget("tally", "a")
+    tally.write(Counted("a", 2))
+
+    repair.republish(OutboxEvent.objects.using(DB).all())
+    drain(relay)
+
+    read_until(reader, tally.total)
+    assert tally.effects() == {"a": [2]}
+
+
+def test_a_message_behind_a_gap_keeps_its_place(consumer, feed):
+    feed(consumer, record("a", 2, event=Counted("a", 2, SECRET), tenant=SECRET))
+
+    forget("tally", "a")
+    assert (holders(), states()) == (set(), [(2, "waiting")])
+
+    feed(consumer, record("a", 1), record("a", 3))
+    retry_until(consumer, lambda: not states())
+    assert tally.effects() == {"a": [1, 3]}
+
+
+def test_a_record_without_readable_headers_is_found_by_its_key(consumer, feed):
+    feed(consumer, record("a", 1, event=Counted("a", 1, SECRET), ce_id=None))
+    assert holders()
+
+    forget("tally", "a")
+
+    assert holders() == set()
+
+
+def test_another_teams_record_is_forgotten_by_its_topic_and_key(feed):
+    @dataclass
+    class Contact:
+        email: int
+
+    consumer = Consumer("crm", using=DB)
+    consumer.on_topic("crm.contacts", Contact)(print)
+    feed(
+        consumer, record("a", 1)._replace(topic="crm.contacts", headers=[], value=b'{"email": "%s"}' % SECRET.encode())
+    )
+    assert holders()
+
+    command("crm.contacts", "a", "--yes")
+
+    assert holders() == set()
+
+
+def test_it_names_what_it_has_to_leave(relay):
+    @job(using=DB)
+    def greet(user: str, text: str):
+        pass
+
+    key = uuid.uuid4()
+    tally.write(Counted(str(key), 1, SECRET))
+    with transaction.atomic(using=DB):
+        greet.enqueue(str(key), SECRET)
+    claim = jobs.claim(greet)
+
+    assert f"1 unsent events in {DB}, 1 running jobs in {DB}" in command("tally", key.hex.upper(), "--yes")
+    with pytest.raises(Exception, match="1 unsent events"):
+        forget("tally", key).raise_if_unfinished()
+
+    drain(relay)
+    jobs.attempt(greet, claim)
+    forget("tally", key).raise_if_unfinished()
+    assert holders() == set()
+
+
+def test_a_job_that_has_only_a_number_in_common_is_reported_and_runs():
+    @job(using=DB)
+    def bill(invoice: int):
+        pass
+
+    with transaction.atomic(using=DB):
+        bill.enqueue(7)
+        bill.enqueue(77)
+
+    assert "1 jobs with that number" in command("tally", "7", "--yes")
+    assert Job.objects.using(DB).filter(state="scheduled").count() == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"), [(("taly", "a"), "no aggregate type 'taly'"), (("tally", " "), "1 to 200")]
+)
+def test_a_slip_is_named(arguments, error):
+    with pytest.raises(CommandError, match=error):
+        command(*arguments, "--yes")
