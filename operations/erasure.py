@@ -1,37 +1,50 @@
 """The parts of erasing a customer that belong to no one service: what stands in the way, and their account."""
 
 import re
+from typing import Any
 
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from rest_framework.authtoken.models import Token
 
 from inventory.models import Reservation
 from orders.models import FINAL, Order
-from payments.models import HOLDS_NOTHING, Payment
-from payments.models import Status as PaymentStatus
+from outbox.models import Progress
+from payments.models import ENDED, Payment
 
 ERASED = "(erased)"
 
 
 def open_orders(customer: User) -> list[str]:
     """An order that has ended is still open while its stock or its money has yet to follow."""
-    orders = dict(Order.objects.filter(customer_id=customer.pk).values_list("id", "status"))
-    answered = Reservation.objects.filter(order_id__in=orders).exclude(status=Reservation.Status.RESERVED)
-    settled = Payment.objects.filter(Q(status__in=HOLDS_NOTHING) | Q(status=PaymentStatus.CAPTURED, wanted="captured"))
+    orders = list(Order.objects.filter(customer_id=customer.pk).values_list("id", "status", "sequence"))
+    last, ids = {str(id): sequence for id, _, sequence in orders}, [id for id, _, _ in orders]
+    answered = Reservation.objects.filter(order_id__in=ids).exclude(status=Reservation.Status.RESERVED)
+    payments = Payment.objects.filter(pk__in=ids)
+    settled = payments.filter(ENDED)
+    # After a discard, a service may have read the order's end and have nothing to show for it.
     done = {
-        "stock": set(answered.values_list("order_id", flat=True)),
-        "payment": set(settled.filter(pk__in=orders).values_list("pk", flat=True)),
+        "stock": _has_read("inventory", last) | _texts(answered),
+        "payment": (_has_read("payments", last) | _texts(settled)) - _texts(payments.exclude(due_at=None)),
     }
     found = []
-    for id, status in orders.items():
+    for id, status, _ in orders:
         if status not in FINAL:
             found.append(f"{id} is {status}")
-        elif owed := [what for what, ids in done.items() if id not in ids]:
+        elif owed := [what for what, keys in done.items() if str(id) not in keys]:
             found.append(f"{id} is {status}, and waits for its {' and '.join(owed)} to follow")
     return found
+
+
+def _has_read(service: str, last: dict[str, int]) -> set[str]:
+    cursors = Progress.objects.using(service).filter(consumer=service, aggregate_type="order", aggregate_id__in=last)
+    return {key for key, sequence in cursors.values_list("aggregate_id", "sequence") if sequence >= last[key]}
+
+
+def _texts(rows: QuerySet[Any]) -> set[str]:
+    return set(map(str, rows.values_list("order_id", flat=True)))
 
 
 @transaction.atomic

@@ -362,6 +362,7 @@ class ReplayedRecord(models.Model):
     event_id = models.TextField()
     aggregate_type = models.TextField()
     aggregate_id = models.TextField()
+    about = models.TextField(help_text="Its aggregate's digest.")
     source = models.BigIntegerField()
     sequence = models.BigIntegerField(null=True)
     time = models.DateTimeField(help_text="Its own, unless an earlier record of its partition has a later one.")

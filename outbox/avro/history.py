@@ -50,9 +50,11 @@ class History:
             for number, version in enumerate(versions.load(folder, SUFFIX), 1)
         ] + [(str(number), version) for number, version in enumerate(own, 1)]
         found = {}
+        successors = dict(zip(dict(earlier), [*(version for _, version in earlier[1:]), self.today], strict=False))
         for label, version in earlier if mode.endswith("_TRANSITIVE") else earlier[-1:]:
             faults = compatibility.breaks(version, self.today, mode)
-            if label == earlier[-1][0]:
+            # A field that went in one version is unrelated to one that came in a later version.
+            if compatibility.renames(version, successors[label]):
                 faults += compatibility.renames(version, self.today)
             found[label] = self._despite_the_upgrade(version, faults) if faults else []
         return versions.summary(found | {"today": [fault.text for fault in self._judge(self.today).faults]})

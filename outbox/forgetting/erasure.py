@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import msgspec
@@ -15,11 +17,20 @@ from outbox.errors import PermanentError
 from outbox.forgetting import Forgotten, spellings, streams_of
 from outbox.inbox.dead_letters import DeadLettered
 from outbox.inbox.envelopes import as_text
-from outbox.inbox.ledger import Ledger
+from outbox.inbox.ledger import Ledger, under_way
 from outbox.inbox.messages import Message, aggregate_digest
 from outbox.inbox.records import Record
 from outbox.messages import streams
-from outbox.models import ForgottenAggregate, Job, OutboxEvent, ParkedMessage, ProcessedEvent, Replay, ReplayedRecord
+from outbox.models import (
+    ForgottenAggregate,
+    Job,
+    OutboxEvent,
+    ParkedMessage,
+    ParkedMessages,
+    ProcessedEvent,
+    Replay,
+    ReplayedRecord,
+)
 
 # A placeholder needs these to take its turn.
 _KEPT_HEADERS = ("ce_id", "ce_source", "ce_sequence", "ce_time")
@@ -31,7 +42,8 @@ class Subject:
         self.type, self.streams = aggregate_type, streams_of(aggregate_type)
         self.ids = {text for given in aggregate_ids for text in spellings(given)}
         self.keys = self.ids | {as_text(text.encode()) for text in self.ids}
-        self.digests = sorted(aggregate_digest(stream, key) for stream in self.streams for key in self.keys)
+        scopes = {*self.streams, *(f"{stream} {self.type}" for stream in self.streams if streams.is_named(stream))}
+        self.digests = sorted(aggregate_digest(scope, key) for scope in scopes for key in self.keys)
 
     def owns(self, record: Record) -> bool:
         """On a named topic, another type of aggregate can have the same key."""
@@ -69,9 +81,7 @@ class Erasure:
         ForgottenAggregate.objects.using(using).bulk_create(
             marks, update_conflicts=True, unique_fields=["digest"], update_fields=["at"]
         )
-        ReplayedRecord.objects.using(using).filter(
-            aggregate_type__in=subject.streams, aggregate_id__in=subject.keys
-        ).delete()
+        ReplayedRecord.objects.using(using).filter(about__in=subject.digests).delete()
 
     def _events(self, rows: QuerySet[OutboxEvent], what: str) -> None:
         rows = rows.exclude(discarded=True, payload=b"")
@@ -97,6 +107,7 @@ class Erasure:
         of_the_key = Q(aggregate_id__in=subject.keys) | Q(aggregate_id="", key__in=[it.encode() for it in subject.ids])
         parked = ParkedMessage.objects.using(self._using).filter(of_the_key, aggregate_type__in=subject.streams)
         parked = parked.exclude(event_type=events.DISCARDED).order_by("sequence", "pk")
+        parked = self._apart_from_those_under_way(parked)
         for name in sorted(set(parked.values_list("consumer", flat=True))):
             own = parked.filter(consumer=name)
             if not (aggregates := set(own.values_list("aggregate_type", "aggregate_id"))):
@@ -110,6 +121,25 @@ class Erasure:
                 for row in rows:
                     self._give_up(ledger, row)
                 ledger.save()
+
+    def _apart_from_those_under_way(self, parked: ParkedMessages) -> ParkedMessages:
+        """Inside a handler, the consumer has locked some aggregates, and will save its own view of them."""
+        if not (found := under_way.get()) or found[0].using != self._using:
+            return parked
+        (ledger, messages), subject = found, self._subject
+        own, ids = {message.aggregate for message in messages}, {message.id for message in messages}
+        spared, unfinished = [], 0
+        for row in (*parked.filter(consumer=ledger.consumer), *ledger.new_rows):
+            aggregate = row.aggregate_type, row.aggregate_id
+            if aggregate in own and row.pk and row.passed and row.event_id not in ids:
+                continue  # An earlier dead letter, which the aggregate's cursor has passed.
+            if aggregate in ledger.lines:
+                spared.append(row.pk)
+                # The other rows of the handler's own aggregate are its message, and those that come after it.
+                is_ours = row.pk or (aggregate[0] in subject.streams and aggregate[1] in subject.keys)
+                unfinished += bool(is_ours) and (aggregate not in own or (row.passed and not row.pk))
+        self._count(self._report.unfinished, "messages being handled", unfinished)
+        return parked.exclude(pk__in=filter(None, spared))
 
     def _give_up(self, ledger: Ledger, row: ParkedMessage) -> None:
         message, line = Message.unpark(row), ledger.lines[row.aggregate_type, row.aggregate_id]
@@ -149,7 +179,9 @@ def _naming(ids: set[str]) -> Q:
     """The jobs that have one of them as their key, or as a whole value among their arguments."""
     found = Q(key__in=ids)
     for text in ids:
-        found |= Q(arguments__contains=msgspec.json.encode(text).decode())
+        quoted = msgspec.json.encode(text).decode()
+        as_a_value = reduce(or_, (Q(arguments__contains=quoted + end) for end in ",]}"))  # A name ends in a colon.
+        found |= Q(arguments__contains=quoted) & as_a_value
         if text.isdecimal():
             found |= Q(arguments__regex=rf"[:,[]{text}[],}}]")
     return found

@@ -136,7 +136,11 @@ class Delivery:
             return run
         self._limit_lock_waits()
         try:
-            with transaction.atomic(using=self._consumer.using), self._watchdog.watching(ready[0], alone=False):
+            with (
+                transaction.atomic(using=self._consumer.using),
+                self._watchdog.watching(ready[0], alone=False),
+                self.ledger.handling(ready),
+            ):
                 handling.call(self._consumer, ready)
         except Exception as error:
             if _ends_the_transaction(error):
@@ -256,7 +260,7 @@ class Delivery:
             raise _HandlerFailed(message, error) from error
 
     def _call_handler(self, message: Message) -> None:
-        with self._watchdog.watching(message):
+        with self._watchdog.watching(message), self.ledger.handling([message]):
             handling.call(self._consumer, [message])
 
     def _record_applied(self, message: Message) -> None:

@@ -3,6 +3,7 @@
 import re
 from asyncio import CancelledError
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from django.db import connections
@@ -35,9 +36,12 @@ def call(consumer: Consumer, messages: list[Message]) -> None:
     last = max(reversed(messages), key=lambda message: message.cause.hops if message.cause else 0)
     handler, database = last.handler, connections[consumer.using]
     assert handler
+    cause = last.cause
+    if cause and any(message.about != cause.about for message in messages):
+        cause = replace(cause, about="")  # Or forgetting one aggregate would discard the others' jobs.
     try:
         with (
-            causes.following(last.cause),
+            causes.following(cause),
             flows.running(handler.step),
             replayed_output.treated_as(last.replay),
             current.handling(None if handler.batch else last.record),

@@ -1,6 +1,8 @@
 """The inbox's locking queries: what one transaction knows about a consumer's aggregates, and what it changes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -147,11 +149,11 @@ class Ledger:
     """Locks the aggregates until the transaction ends. Applying, parking, retrying and discarding all start here."""
 
     def __init__(self, consumer: str, using: str, aggregates: Iterable[Aggregate]) -> None:
-        self._consumer = consumer
-        self._using = using
+        self.consumer = consumer
+        self.using = using
         self._processed: list[tuple[str, int, str, int, datetime]] = []
         self._replayed: list[tuple[str, int, str, int, datetime]] = []
-        self._new_rows: list[ParkedMessage] = []
+        self.new_rows: list[ParkedMessage] = []
         self._unparked: list[UnparkedMessage] = []
         # In sorted order, so that two transactions cannot each hold what the other needs.
         types, ids = (list(column) for column in zip(*sorted(set(aggregates)), strict=True))
@@ -168,11 +170,19 @@ class Ledger:
                     line.blockers[event_id] = number
 
     def waiting(self, aggregate: Aggregate) -> QuerySet[ParkedMessage]:
-        rows = ParkedMessage.objects.using(self._using).filter(consumer=self._consumer, state="waiting")
+        rows = ParkedMessage.objects.using(self.using).filter(consumer=self.consumer, state="waiting")
         return rows.filter(aggregate_type=aggregate[0], aggregate_id=aggregate[1]).order_by("sequence", "pk")
 
+    @contextmanager
+    def handling(self, messages: list[Message]) -> Iterator[None]:
+        token = under_way.set((self, messages))
+        try:
+            yield
+        finally:
+            under_way.reset(token)
+
     def has_waiting_before(self, message: Message) -> bool:
-        unsaved = (row for row in self._new_rows if (row.aggregate_type, row.aggregate_id) == message.aggregate)
+        unsaved = (row for row in self.new_rows if (row.aggregate_type, row.aggregate_id) == message.aggregate)
         stored = self.waiting(message.aggregate).filter(sequence__lt=message.sequence or 0)
         return (
             any(not row.passed for row in unsaved) or stored.exclude(pk__in=[it.pk for it in self._unparked]).exists()
@@ -198,13 +208,13 @@ class Ledger:
     def park(self, row: ParkedMessage) -> None:
         self.lines[row.aggregate_type, row.aggregate_id].only_a_lock = False
         if row.pk:
-            row.save(using=self._using, update_fields=_CHANGING)
+            row.save(using=self.using, update_fields=_CHANGING)
         else:
-            self._new_rows.append(row)
+            self.new_rows.append(row)
 
     def save(self) -> None:
-        name, using = self._consumer, self._using
-        ParkedMessage.objects.using(using).bulk_create(self._new_rows)
+        name, using = self.consumer, self.using
+        ParkedMessage.objects.using(using).bulk_create(self.new_rows)
         if self._unparked:
             ParkedMessage.objects.using(using).filter(pk__in=[row.pk for row in self._unparked]).delete()
             UnparkedMessage.objects.using(using).bulk_create(self._unparked, ignore_conflicts=True)
@@ -227,3 +237,7 @@ class Ledger:
                     "free": [not line.blockers for line in moved.values()],
                 }
                 sql.execute(_ADVANCE, parameters)
+
+
+# Inside a handler: the ledger, which has yet to save its changes, and the messages that the handler was given.
+under_way: ContextVar[tuple[Ledger, list[Message]] | None] = ContextVar("outbox_ledger", default=None)

@@ -101,7 +101,7 @@ class Message:
             sequence=int(envelope.ce_sequence) if envelope.ce_sequence else None,
             time=time,
             content_type=envelope.content_type,
-            cause=Cause(*chain, envelope.traceparent, trail, about=aggregate_digest(aggregate_type, envelope.key)),
+            cause=Cause(*chain, envelope.traceparent, trail, about=_about(record, aggregate_type, envelope.key)),
         )
 
     @classmethod
@@ -110,6 +110,10 @@ class Message:
         message.row, message.id, message.sequence = row, row.event_id, row.sequence
         message.aggregate, message.replay = (row.aggregate_type, row.aggregate_id), row.replay
         return message
+
+    @property
+    def about(self) -> str:
+        return self.cause.about if self.cause else ""
 
     @property
     def own_source(self) -> int:
@@ -159,6 +163,15 @@ def digest(source: bytes) -> int:
 
 def aggregate_digest(stream: str, key: str) -> str:
     return hashlib.blake2b(f"{stream} {key}".encode(), digest_size=12).hexdigest()
+
+
+def _about(record: Record, stream: str, key: str) -> str:
+    """On a named topic, another type of aggregate can have the same key."""
+    if streams.is_named(stream):
+        given = (dict(record.headers).get("ce_source") or b"").decode(errors="replace")
+        if given == source_uri(aggregate_type := given.removeprefix("/").partition("/")[0], key):
+            return aggregate_digest(f"{stream} {aggregate_type}", key)
+    return aggregate_digest(stream, key)
 
 
 def _envelope(record: Record) -> _Envelope:

@@ -93,6 +93,7 @@ class Migration(migrations.Migration):
                 ("event_id", models.TextField()),
                 ("aggregate_type", models.TextField()),
                 ("aggregate_id", models.TextField()),
+                ("about", models.TextField(help_text="Its aggregate's digest.")),
                 ("source", models.BigIntegerField()),
                 ("sequence", models.BigIntegerField(null=True)),
                 (

@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 
 from outbox import causes, flows
 from outbox.consumers import Consumer
-from outbox.models import Job, Offset, Replay, ReplayedRecord
+from outbox.models import Job, Offset, ParkedMessage, Replay, ReplayedRecord
 from outbox.transactions import atomic, atomic_with
 
 # In the order in which a consumer's transaction locks them.
@@ -22,6 +22,10 @@ def of(consumer: Consumer) -> QuerySet[Replay]:
 
 def records_of(consumer: Consumer) -> QuerySet[ReplayedRecord]:
     return ReplayedRecord.objects.using(consumer.using).filter(consumer=consumer.name)
+
+
+def parked_by(consumer: Consumer) -> QuerySet[ParkedMessage]:
+    return ParkedMessage.objects.using(consumer.using).filter(consumer=consumer.name).exclude(replay="")
 
 
 def known_output(consumer: Consumer) -> list[str]:

@@ -32,23 +32,25 @@ from outbox.transactions import atomic_with, shield_callbacks
 TAKE_OVER_AFTER = timedelta(seconds=5)
 WATCH_INTERVAL = 0.2
 
-_COPY = """
-    INSERT INTO outbox_replayedrecord (consumer, event_id, aggregate_type, aggregate_id, source, sequence, time, record)
-    SELECT %s, *
-    FROM unnest(%s::text[], %s::text[], %s::text[], %s::bigint[], %s::bigint[], %s::timestamptz[], %s::bytea[])
+_COPY = f"""
+    INSERT INTO outbox_replayedrecord
+        (consumer, event_id, aggregate_type, aggregate_id, about, source, sequence, time, record)
+    SELECT %s, * FROM unnest({"%s::text[], " * 4}%s::bigint[], %s::bigint[], %s::timestamptz[], %s::bytea[])
     ON CONFLICT DO NOTHING
 """
 
 # By time, which keeps each partition's order and puts causes before their effects. But a republished event can lie
-# behind its successors in Kafka, so each message also waits for the lower numbers of its aggregate.
+# behind its successors in Kafka, so each message also waits for the lower numbers of its aggregate. Unless a number
+# comes twice: its producer was restored from a backup, and only the time tells.
 _PUT_IN_ORDER = """
     WITH by_time AS (
-        SELECT id, aggregate_type, aggregate_id, source, sequence, row_number() OVER (ORDER BY time, id) AS place
+        SELECT id, aggregate_type, aggregate_id, source, sequence, row_number() OVER (ORDER BY time, id) AS place,
+            sequence = lag(sequence) OVER (PARTITION BY aggregate_type, aggregate_id, source ORDER BY sequence) AS twice
         FROM outbox_replayedrecord WHERE consumer = %s
     ), by_number AS (
-        SELECT id, sequence, place, CASE WHEN sequence IS NULL THEN place ELSE max(place) OVER (
-            PARTITION BY aggregate_type, aggregate_id, source ORDER BY sequence, place
-        ) END AS earliest FROM by_time
+        SELECT id, sequence, place, CASE WHEN sequence IS NULL OR bool_or(twice) OVER its_aggregate THEN place
+            ELSE max(place) OVER (its_aggregate ORDER BY sequence, place) END AS earliest
+        FROM by_time WINDOW its_aggregate AS (PARTITION BY aggregate_type, aggregate_id, source)
     )
     UPDATE outbox_replayedrecord SET position = ordered.position
     FROM (SELECT id, row_number() OVER (ORDER BY earliest, sequence, place) AS position FROM by_number) ordered
@@ -72,7 +74,7 @@ class Runner:
         replay = control.of(self._consumer).first()
         if not replay or replay.state == Replay.State.FINISHED:
             self.close()
-        elif replay.error or not (replay.runner == self.id or self._take_over()):
+        elif replay.error or not (replay.runner == self.id or self._has_fallen_silent()):
             self.close()
             time.sleep(WATCH_INTERVAL)
         else:
@@ -85,9 +87,9 @@ class Runner:
             self._reading.close()
         self._reading = None
 
-    def _take_over(self) -> bool:
-        silent = control.of(self._consumer).filter(progressed_at__lt=Now() - TAKE_OVER_AFTER)
-        return bool(silent.update(runner=self.id, progressed_at=Now()))
+    def _has_fallen_silent(self) -> bool:
+        """Several processes may then try. The one that commits a step is the runner from then on."""
+        return control.of(self._consumer).filter(progressed_at__lt=Now() - TAKE_OVER_AFTER).exists()
 
     def _advance(self, replay: Replay) -> None:
         try:
@@ -104,9 +106,9 @@ class Runner:
     @contextmanager
     def _holding(self, replay: Replay, *settings: str) -> Iterator[None]:
         """A transaction that commits only if the replay is still as this process last saw it."""
-        as_seen = control.of(self._consumer).filter(pk=replay.pk, runner=self.id, state=replay.state, done=replay.done)
+        as_seen = control.of(self._consumer).filter(pk=replay.pk, state=replay.state, done=replay.done)
         with atomic_with(self._consumer.using, *settings):
-            if not as_seen.update(progressed_at=Now()):
+            if not as_seen.update(runner=self.id, progressed_at=Now()):
                 raise Fenced
             yield
 
@@ -115,11 +117,13 @@ class Runner:
         consumer, times = self._consumer, dict[Partition, datetime]()
         self.left_out.clear()
         within = selection.extent(consumer, replay.since)
+        if replay.empties and not within.is_everything:
+            raise _Stopped("Kafka no longer has all that it would take to rebuild what --empty deletes.")
         with closing(selection.messages(consumer, replay.since, within, self.left_out)) as found:
             for batch in found:
-                rows = [_row(message, times, replay.since) for message in batch]
                 with self._holding(replay), connections[consumer.using].cursor() as sql:
-                    if rows:
+                    gone = selection.forgotten(consumer, batch)  # Again, now that `forget` has to wait for us.
+                    if rows := [_row(message, times, replay.since) for message in batch if message.id not in gone]:
                         sql.execute(_COPY, [consumer.name, *map(list, zip(*rows, strict=True))])
                 yield
         try:
@@ -136,9 +140,6 @@ class Runner:
             total = sql.rowcount
             for label in replay.empties:  # Without signals and cascades, which could reach what no handler rebuilds.
                 sql.execute(f"DELETE FROM {database.ops.quote_name(apps.get_model(label)._meta.db_table)}")
-        # What an earlier replay has left parked gets its turn in this one.
-        again = Exists(control.records_of(consumer).filter(event_id=OuterRef("event_id")))
-        ParkedMessage.objects.using(consumer.using).filter(again, consumer=consumer.name).exclude(replay="").delete()
         control.of(consumer).update(state=Replay.State.RUNNING, total=total, progressed_at=Now())
 
     def _run_a_batch(self, replay: Replay) -> None:
@@ -146,6 +147,8 @@ class Runner:
 
         def commit(positions: Sequence[int], watchdog: Watchdog, *, alone: bool) -> None:
             with self._holding(replay):
+                if not replay.done:  # What an earlier replay has left parked gets its turn in this one.
+                    control.parked_by(consumer).filter(Exists(records.filter(event_id=OuterRef("event_id")))).delete()
                 # Read under the lock, since `forget` may have deleted some.
                 taken = records.filter(position__range=(positions[0], positions[-1]))
                 if rows := list(taken.values_list("event_id", "record")):
@@ -179,11 +182,21 @@ def _row(message: Message, times: dict[Partition, datetime], since: datetime) ->
     partition, own = (message.record.topic, message.record.partition), message.time or time_of(message.record) or since
     times[partition] = max(times.get(partition, own), own)
     packed = msgspec.msgpack.encode(message.record)
-    return message.id, *message.aggregate, message.numbered_by, message.sequence, times[partition], packed
+    return (
+        message.id,
+        *message.aggregate,
+        message.about,
+        message.numbered_by,
+        message.sequence,
+        times[partition],
+        packed,
+    )
 
 
 def _hold_back_newer(consumer: Consumer, failed: Message) -> None:
-    """A newer message that was failing already must not be retried ahead of the replayed ones."""
+    """A newer message that was failing already must not be retried ahead of the replayed ones. It starts afresh."""
     kind, key = failed.aggregate
     parked = ParkedMessage.objects.using(consumer.using).filter(consumer=consumer.name, replay="", out_of_turn=False)
-    parked.filter(aggregate_type=kind, aggregate_id=key).update(state=ParkedMessage.State.WAITING, retry_at=None)
+    parked.filter(aggregate_type=kind, aggregate_id=key).update(
+        state=ParkedMessage.State.WAITING, retry_at=None, attempts=0
+    )

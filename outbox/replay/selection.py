@@ -17,9 +17,9 @@ from outbox.inbox import envelopes, lag, offsets
 from outbox.inbox.client import Client, Partition
 from outbox.inbox.current import time_of
 from outbox.inbox.duplicates import Duplicates
-from outbox.inbox.messages import Message, aggregate_digest
+from outbox.inbox.messages import Message
 from outbox.inbox.records import Record
-from outbox.models import ForgottenAggregate, MissedRange, ParkedMessage, ProcessedEvent, UnparkedMessage
+from outbox.models import ForgottenAggregate, MissedRange, ParkedMessage, ProcessedEvent, Progress, UnparkedMessage
 
 BATCH_SIZE = 2000
 PATIENCE = 30.0  # Seconds without a record, after which Kafka counts as down.
@@ -31,6 +31,7 @@ _REPEATED = ""
 class Extent(NamedTuple):
     ranges: dict[Partition, range]
     losses: list[str]  # Why Kafka may not have them all.
+    is_everything: bool  # Whether it covers all that the consumer can ever have handled.
 
 
 def extent(consumer: Consumer, since: datetime) -> Extent:
@@ -56,7 +57,9 @@ def extent(consumer: Consumer, since: datetime) -> Extent:
     for topic, retention in broker.retentions(topics).items():
         if retention.is_compacted:
             losses[topic] = f"{topic} is compacted, and may hold only the last record of each key"
-    return Extent({partition: it for partition, it in ranges.items() if it}, sorted(losses.values()))
+    from_its_start = isinstance(consumer.start, datetime) and since <= consumer.start
+    is_everything = not losses and (from_its_start or not any(it.start for it in ranges.values()))
+    return Extent({partition: it for partition, it in ranges.items() if it}, sorted(losses.values()), is_everything)
 
 
 def messages(consumer: Consumer, since: datetime, within: Extent, left_out: Counter[str]) -> Generator[list[Message]]:
@@ -118,10 +121,31 @@ def _reasons_to_leave_out(consumer: Consumer, since: datetime, found: list[Messa
     }
     parked = ParkedMessage.objects.using(using).filter(replay="", **these)
     reasons |= dict.fromkeys(parked.values_list("event_id", flat=True), PARKED)
-    digests = [aggregate_digest(*message.aggregate) for message in found]
-    forgotten = dict(ForgottenAggregate.objects.using(using).filter(pk__in=digests).values_list("pk", "at"))
-    for message, digest in zip(found, digests, strict=True):
-        written = message.time or time_of(message.record) or since
-        if digest in forgotten and written.timestamp() <= forgotten[digest].timestamp():
-            reasons[message.id] = FORGOTTEN
-    return reasons
+    reasons |= dict.fromkeys(_outdated_snapshots(consumer, found), _REPEATED)
+    return reasons | dict.fromkeys(forgotten(consumer, found), FORGOTTEN)
+
+
+def _outdated_snapshots(consumer: Consumer, found: list[Message]) -> list[str]:
+    """Those that came too late to be applied. The newer one may be from before the replay's time."""
+    kinds, own = consumer._snapshot_types(), {"consumer": consumer.name}
+    if not (snapshots := [it for it in found if it.aggregate[0] in kinds and it.sequence]):
+        return []
+    processed = ProcessedEvent.objects.using(consumer.using).filter(event_id__in=[it.id for it in snapshots], **own)
+    ignored = set(processed.filter(outcome=ProcessedEvent.Outcome.IGNORED).values_list("event_id", flat=True))
+    progress = Progress.objects.using(consumer.using).filter(aggregate_id__in=[it.aggregate[1] for it in snapshots])
+    applied = {
+        (row.aggregate_type, row.aggregate_id): row.sequence for row in progress.filter(aggregate_type__in=kinds, **own)
+    }
+    return [it.id for it in snapshots if it.id in ignored and (it.sequence or 0) < applied.get(it.aggregate, 0)]
+
+
+def forgotten(consumer: Consumer, found: list[Message]) -> set[str]:
+    """The ids of those that were written before their aggregates were forgotten."""
+    marks = ForgottenAggregate.objects.using(consumer.using).filter(pk__in={message.about for message in found})
+    times = {digest: at.timestamp() for digest, at in marks.values_list("pk", "at")}
+    return {
+        message.id
+        for message in found
+        if message.about in times
+        and not ((written := message.time or time_of(message.record)) and written.timestamp() > times[message.about])
+    }

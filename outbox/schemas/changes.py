@@ -30,7 +30,7 @@ def faults(old: Shape, new: Shape, path: str) -> list[Fault]:
             f"{path} was {describe(old)} and is now {describe(new)}. "
             f"Change it back, or give it an upgrade= that converts the old values."
         )
-        found += min(tried, key=len) if tried else [retyped]
+        found += sorted(tried, key=len)[0] if tried else [retyped]
     return list(dict.fromkeys(found))
 
 
@@ -39,7 +39,9 @@ def _inside(old: Shape, new: Shape, path: str) -> list[Fault] | None:
     match old, new:
         case {"fields": stored}, {"fields": _}:
             return list(_of_fields(stored, new, path))
-        case ({"list": stored}, {"list": item}) | ({"dict": stored}, {"dict": item}):
+        case {"dict": stored}, {"dict": item}:
+            return faults(old["keys"], new["keys"], f"A key of {path}") + faults(stored, item, f"{path}[]")
+        case {"list": stored}, {"list": item}:
             return faults(stored, item, f"{path}[]")
         case {"tuple": stored}, {"list": item}:
             return [fault for part in stored for fault in faults(part, item, f"{path}[]")]

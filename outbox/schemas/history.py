@@ -128,7 +128,8 @@ def load(*, only_avro: bool) -> list[History]:
     for kind in list(events.registry.values()):
         if (codecs.is_avro(kind) or not only_avro) and not kind.__module__.startswith("outbox."):
             own = avro_folders(kind)[0] if codecs.is_avro(kind) else _folder(kind, kind._type)
-            if own.exists() or not is_base(kind):
+            # A JSON class with subclasses may be published too, and saving it harms nobody.
+            if own.exists() or not is_base(kind) or (_format(kind) == "json" and is_dataclass(kind)):
                 found.append(_of_message(kind))
     return sorted(found, key=lambda history: history.folder)
 

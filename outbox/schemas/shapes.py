@@ -3,7 +3,7 @@
 A shape is a name, such as "int", or one of these:
 
     {"fields": {name: shape}, "optional": [name]}    {"list": shape}    {"tuple": [shape]}
-    {"union": [shape]}                               {"dict": shape}    {"enum": [value]}
+    {"union": [shape]}                               {"enum": [value]}  {"dict": shape, "keys": shape}
 """
 
 import json
@@ -55,7 +55,7 @@ def _of(info: inspect.Type, holders: tuple[int, ...]) -> Shape:
         case inspect.CollectionType():
             return {"list": _of(info.item_type, holders)}
         case inspect.DictType():
-            return {"dict": _of(info.value_type, holders)}
+            return {"dict": _of(info.value_type, holders), "keys": _of(info.key_type, holders)}
         case inspect.TupleType():
             return {"tuple": [_of(item, holders) for item in info.item_types]}
         case inspect.NamedTupleType():
@@ -101,8 +101,8 @@ def describe(shape: Shape) -> str:
             return f"one of {', '.join(map(repr, values))}"
         case {"list": item}:
             return f"list[{describe(item)}]"
-        case {"dict": value}:
-            return f"dict of {describe(value)}"
+        case {"dict": value, "keys": key}:
+            return f"dict[{describe(key)}, {describe(value)}]"
         case {"tuple": items}:
             return f"tuple[{', '.join(map(describe, items))}]"
         case {"fields": fields}:

@@ -15,7 +15,8 @@ from outbox.schemas import changes
 from outbox.schemas.changes import Fault
 from outbox.schemas.shapes import Shape
 
-SAMPLES = 60  # Each picks its own members of the unions and enums.
+SAMPLES = 200  # Each picks its own members of the unions and enums, and its own kinds of text.
+_TEXTS = ("{}", "Ada L{}", "ada{}@example.org", "{}-01-01")
 
 
 class Verdict(NamedTuple):
@@ -28,7 +29,7 @@ def judge(old: Shape, new: Shape, upgrade: Upgrade | None, path: str, *, avro: b
     """Whether the class of the shape `new`, with its upgrade, reads every message of the shape `old`."""
     if upgrade is None:
         return Verdict(changes.faults(old, new, path))
-    found, is_upgraded, doubt = [], False, ""
+    found, is_upgraded, doubt, got_through = [], False, "", False
     for seed in range(SAMPLES):
         sample = Sample(old, seed, avro=avro)
         before = sample.shape_of(sample.fields)
@@ -38,11 +39,12 @@ def judge(old: Shape, new: Shape, upgrade: Upgrade | None, path: str, *, avro: b
             if _is_surely_at_fault(failure, old, new):
                 found.append(Fault(f"{path} cannot be read: {failure}. An upgrade gets the fields of every version."))
             else:  # It may have wanted a real name, code or address.
-                is_upgraded, doubt = True, f"{path} was tried with made-up values, and {failure}. Test it yourself."
+                doubt = f"The fields of {path} are not checked: on made-up values, {failure}. Test it yourself."
             continue
-        is_upgraded |= after != before
+        is_upgraded, got_through = is_upgraded or after != before, True
         found += changes.faults(after, new, path)
-    return Verdict(list(dict.fromkeys(found)), is_upgraded, doubt)
+    doubt = "" if got_through else doubt
+    return Verdict(list(dict.fromkeys(found)), is_upgraded or bool(doubt), doubt)
 
 
 def moves(old: Shape, upgrade: Upgrade | None, source: str, target: str, *, avro: bool) -> bool:
@@ -116,9 +118,11 @@ class Sample:
                 return None
             case "bool":
                 return self._random.random() < 0.5
+            case "str":
+                value = self._random.choice(_TEXTS).format(1000 + len(self._made))
             case _:
                 value = _value(shape, 1000 + len(self._made))
-                if shape in changes.TEXTUAL and shape != "str" and not self._avro:
+                if shape in changes.TEXTUAL and not self._avro:
                     value, shape = msgspec.to_builtins(value), f"the text of a {shape}"
         self._made[id(value)] = value, shape
         return value

@@ -55,6 +55,7 @@ def test_a_project_that_has_saved_nothing_passes(plain):
         ("a: Any", "a: int", "Sold.a was Any and is now int"),
         ("a: Literal['x', 'y']", "a: Literal['x']", "Sold.a was one of 'x', 'y' and is now one of 'x'"),
         ("a: list[Line]", "a: list[str]", "Sold.a[] was a record of sku and is now str"),
+        ("a: dict[str, int]", "a: dict[int, int]", "A key of Sold.a was str and is now int"),
         ("a: dict[str, int]", "a: dict[str, bool]", "Sold.a[] was int and is now bool"),
     ],
 )
@@ -120,6 +121,34 @@ def test_an_upgrade_that_mends_the_change_passes(both, before, after, upgrade):
 
     declare(both, after, f"upgrade=lambda f: {upgrade}")
     assert complaint(both) == ""
+
+
+def test_an_upgrade_for_the_second_rename_does_not_cover_the_first(both):
+    declare(both, "optout: bool = False")
+    both.schemas("save")
+    declare(both, "opted_out: bool = False", "upgrade=upgrade", before=RENAME)
+    both.schemas("save")
+    declare(
+        both,
+        "muted: bool = False",
+        "upgrade=upgrade",
+        before=RENAME.replace("opted_out", "muted").replace("optout", "opted_out"),
+    )
+
+    assert "version 1: Sold.optout seems to be renamed to muted" in complaint(both)
+
+
+def test_an_upgrade_that_parses_text_hides_no_other_change(both):
+    declare(both, "email: str")
+    both.schemas("save")
+    declare(both, "email: str; host: str; age: int", "upgrade=lambda f: f | {'host': f['email'].split('@')[1]}")
+
+    assert "Sold.age is required" in complaint(both)
+
+
+def test_a_json_class_with_subclasses_is_checked_too(plain):
+    declare(plain)
+    assert "sale.Base" in plain.schemas("save")
 
 
 def test_an_upgrade_has_to_let_new_messages_through(both):

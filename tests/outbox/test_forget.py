@@ -10,12 +10,12 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import transaction
 
-from outbox import Consumer, PermanentError, forget, job, repair
+from outbox import Consumer, Event, PermanentError, forget, job, repair
 from outbox.inbox.reader import Reader
 from outbox.models import Job, OutboxEvent
 from outbox.testing import run_jobs
 from tests.outbox import tally
-from tests.outbox.tally import DB, Counted, record
+from tests.outbox.tally import DB, Counted, Noted, record
 from tests.outbox.views import drain, parked, read_until, retry_until, states
 from tests.support import jobs, kafka
 from tests.support.dumps import tables_holding
@@ -179,3 +179,59 @@ def test_a_job_that_has_only_a_number_in_common_is_reported_and_runs():
 def test_a_slip_is_named(arguments, error):
     with pytest.raises(CommandError, match=error):
         command(*arguments, "--yes")
+
+
+def test_a_handler_forgets_its_own_aggregate_once_its_event_is_sent(feed):
+    consumer = Consumer("eraser", using=DB)
+
+    @consumer.on(Counted)
+    def erase(event):
+        forget("tally", event.name, using=DB).raise_if_unfinished()
+        tally.count(event)
+
+    tally.write(Counted("a", 1, SECRET))
+    feed(consumer, record("a", 1, event=Counted("a", 1, SECRET)), record("a", 2))
+    assert "unsent" in parked().first().error
+    OutboxEvent.objects.using(DB).update(status="PROCESSED")
+
+    retry_until(consumer, lambda: not states())
+    assert (tally.effects(), holders()) == ({"a": [1, 2]}, set())
+
+
+def test_a_handler_waits_for_an_aggregate_that_its_own_batch_has_parked(feed):
+    consumer = Consumer("eraser", using=DB)
+    consumer.on(Counted)(tally.count)
+    consumer.on(Noted)(lambda event: forget("tally", "a", using=DB).raise_if_unfinished())
+    tally.plant("permanent", "a", 1)
+
+    feed(consumer, record("a", 1, event=Counted("a", 1, SECRET)), record("b", 1, event=Noted("b")))
+
+    retry_until(consumer, lambda: not states())
+    assert holders() == set()
+
+
+def test_the_jobs_of_others_are_spared(feed):
+    @job(using=DB)
+    def greet(email: int):
+        pass
+
+    @dataclass(frozen=True)
+    class Billed(Event, aggregate="invoice", key="name", topic="acme.shared"):
+        name: str
+
+    @dataclass(frozen=True)
+    class Joined(Event, aggregate="user", key="name", topic="acme.shared"):
+        name: str
+
+    consumer = Consumer("greeter", using=DB)
+    consumer.on(Counted, batch=True)(lambda events: [greet.enqueue(1) for _ in events] and None)
+    consumer.on(Billed, Joined)(lambda event: greet.enqueue(2) and None)
+    feed(consumer, record("other", 1), record("email", 1))
+    shared = [
+        record("7", n, event=kind("7"), ce_source=f"/{kind._meta.aggregate}/7")
+        for n, kind in ((1, Billed), (2, Joined))
+    ]
+    feed(consumer, *(it._replace(topic="acme.shared") for it in shared))
+
+    assert not forget("tally", "email").erased
+    assert forget("user", 7).erased == {f"waiting and dead jobs in {DB}": 1}

@@ -98,6 +98,19 @@ def test_an_event_that_filled_a_gap_is_replayed_in_its_place(reader, topic):
     assert tally.effects() == {"a": [1, 2, 3, 4]}
 
 
+def test_numbers_that_a_restored_producer_used_again_are_replayed_by_time(reader, consumer):
+    again = record("a", 4, ce_sequence="2")
+    kafka.produce([record("a", 1), record("a", 2), record("a", 3), again])
+    read_until(reader, states)
+    repair.retry(parked())
+    retry_until(consumer, lambda: not states())
+    empty()
+
+    replay("--yes")
+
+    assert tally.effects() == {"a": [1, 2, 3, 4]}
+
+
 def test_what_is_parked_discarded_or_forgotten_is_left_out(deliver, consumer):
     tally.plant("permanent", "parked", 2)
     tally.plant("permanent", "discarded", 1)
@@ -266,6 +279,8 @@ def test_it_empties_a_model_while_the_consumer_is_paused(deliver, read_model):
     deliver(Counted("a", 1))
 
     replay("--empty", "sessions.Session")
+    with pytest.raises(CommandError, match="have had records before"):
+        replay("--empty", "sessions.Session", "--yes", since="now")
     assert read_model.exists()
     replay("--empty", "sessions.session", "--yes")
     assert not read_model.exists()

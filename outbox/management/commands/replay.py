@@ -3,20 +3,19 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django.apps import apps
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import IntegrityError, router
-from django.utils import timezone
 
 from outbox import consumers
 from outbox.consumers import Consumer
 from outbox.errors import Unavailable
 from outbox.inbox import offsets
 from outbox.management.arguments import TIMES, moment
-from outbox.models import ParkedMessage, Replay
+from outbox.models import Replay
 from outbox.monitoring.words import counted
 from outbox.replay import control, selection
 from outbox.replay.runner import Runner
@@ -26,7 +25,6 @@ from outbox.workers import repeat
 logger = logging.getLogger(__name__)
 
 REPORT_INTERVAL = 1.0
-SAME_REQUEST = timedelta(hours=1)  # So long after a replay has ended unseen, the same command only reports that.
 _CHOOSE = (
     "Add --output drop to throw away what the handlers publish and enqueue, or --output keep to let it happen again."
 )
@@ -96,8 +94,9 @@ class Command(BaseCommand):
                     f"{earlier} is unfinished. Go on with --since {earlier.since_as_typed!r}, or end it with --cancel."
                 )
             control.of(consumer).update(runner=runner.id, error="", output=output or earlier.output)
+            control.parked_by(consumer).filter(replay=REFUSE).update(replay=output or earlier.output)
             self._say("Going on with the unfinished replay.")
-        elif earlier and is_same and not empties and timezone.now() - earlier.progressed_at < SAME_REQUEST:
+        elif earlier and is_same and empties == earlier.empties:
             self._say("The consumer has finished this replay meanwhile. The same command now starts another.")
         else:
             self._begin(consumer, since, typed, output, empties, runner)
@@ -114,10 +113,9 @@ class Command(BaseCommand):
         if not offsets.load(consumer):
             raise CommandError(f"{consumer.name} has never run, so there is nothing to replay.")
         within = selection.extent(consumer, since)
-        if empties and within.losses:
-            raise CommandError(
-                f"{_completeness(within)} What --empty deletes could not be rebuilt, so nothing was done."
-            )
+        if empties and not within.is_everything:
+            cause = _completeness(within) if within.losses else f"Its topics have had records before {since}."
+            raise CommandError(f"{cause} What --empty deletes could not be rebuilt, so nothing was done.")
         self._say(_completeness(within))
         try:
             control.begin(consumer, since, typed, output or REFUSE, empties, runner.id)
@@ -158,12 +156,7 @@ class Command(BaseCommand):
             raise CommandError(f"{advice} Nothing was done.")
         control.of(consumer).filter(pk=replay.pk).delete()
         self._say(f"Replayed {replay.total} of {replay.total}. {consumer.name} goes on with new messages.")
-        if (
-            parked := ParkedMessage.objects.using(consumer.using)
-            .filter(consumer=consumer.name)
-            .exclude(replay="")
-            .count()
-        ):
+        if parked := control.parked_by(consumer).count():
             raise CommandError(
                 f"Parked with or behind a failure: {counted(parked, 'message')}. See manage.py dead_letters."
             )
