@@ -48,10 +48,11 @@ def timeline(
     context = {"title": "Timeline", "asked": asked} | context
     if not asked.strip():
         return _page(request, template, **context)
-    if len(candidates := history.aggregates_for(asked)) > 1:
+    candidates, problems = history.aggregates_for(asked)
+    if len(candidates) > 1:
         return _page(request, template, **context, candidates=candidates)
     key = candidates[0] if candidates else asked.replace("\0", "").strip()
-    found = Timeline(key, request.GET.get("type", "").replace("\0", "").strip())
+    found = Timeline(key, request.GET.get("type", "").replace("\0", "").strip(), problems)
     context |= {"title": f"Timeline of {key}"} if context["title"] == "Timeline" else {}
     is_known = found.entries or found.problems or context.get("exists")
     return _page(request, template, status=200 if is_known else 404, **context, timeline=found, bars=found.bars())

@@ -5,8 +5,6 @@ import time
 from typing import Any
 from urllib.parse import unquote
 
-import urllib3
-
 from outbox.conf import options
 from outbox.debezium.routes import END
 from outbox.errors import Unavailable
@@ -20,6 +18,8 @@ class Rejected(Exception):
 
 def call(method: str, path: str, body: Any = None, *, timeout: float = 30) -> Any:
     """Return the answer's JSON, or None if there is none or no such connector."""
+    import urllib3  # An extra, and a project that polls imports this module too.
+
     try:
         url = urllib3.util.parse_url(options().debezium.connect_url)
     except urllib3.exceptions.LocationParseError:  # Its text can quote the password.

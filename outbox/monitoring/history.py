@@ -40,8 +40,8 @@ _EFFECTS = f"""
 
 
 class History:
-    def __init__(self, key: str, aggregate_type: str = "") -> None:
-        self.problems: dict[str, str] = {}
+    def __init__(self, key: str, aggregate_type: str = "", problems: dict[str, str] | None = None) -> None:
+        self.problems = dict(problems or {})  # A database that has not answered once is not waited for again.
         own = sorted(self._ask(_own_events, key, aggregate_type), key=lambda event: event.created_at)
         self.aggregate_types = sorted({event.aggregate_type for event in own})
         self.is_cut = len(own) > MAX_EVENTS
@@ -87,10 +87,12 @@ class History:
         return [row for probe in probes.values() for row in probe.value or ()]
 
 
-def aggregates_for(text: str) -> list[str]:
-    """The ids of the aggregates that a pasted text may mean, as far as the databases answer."""
-    found = [it for probe in [Probe(_aggregates, alias, text) for alias in databases()] for it in probe.value or ()]
-    return next(([reading] for reading in pasted.readings(text) if reading in found), sorted(set(found)))
+def aggregates_for(text: str) -> tuple[list[str], dict[str, str]]:
+    """The ids of the aggregates that a pasted text may mean, and the problem of each database that does not answer."""
+    probes = {alias: Probe(_aggregates, alias, text) for alias in databases()}
+    found = [it for probe in probes.values() for it in probe.value or ()]
+    exact = next(([reading] for reading in pasted.readings(text) if reading in found), None)
+    return exact or sorted(set(found)), {alias: probe.problem for alias, probe in probes.items() if probe.problem}
 
 
 def event_ids_for(text: str) -> list[str]:

@@ -57,8 +57,8 @@ class Bar:
 
 
 class Timeline:
-    def __init__(self, key: str, aggregate_type: str = "") -> None:
-        self.key, self.history = key, History(key, aggregate_type)
+    def __init__(self, key: str, aggregate_type: str = "", problems: dict[str, str] | None = None) -> None:
+        self.key, self.history = key, History(key, aggregate_type, problems)
         self.problems, self._waits = self.history.problems, Waits()
         receipts: dict[str, dict[str, ProcessedEvent | ParkedMessage]] = defaultdict(dict)
         jobs: dict[str, list[Span]] = defaultdict(list)

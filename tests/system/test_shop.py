@@ -73,7 +73,7 @@ def test_ordering_again_after_a_lost_answer_makes_one_order_which_can_be_cancell
     page.get_by_role("button", name="Place order").click()
     page.get_by_role("button", name="Cancel order").click()
 
-    expect(page.locator("#steps")).to_contain_text("As you asked")
+    expect(page.locator("#steps")).to_contain_text("By you or by the shop")
     assert shown() == ["pending", "cancelled"]
     assert shop.sql("orders", count) == [(before + 1,)]
 
