@@ -538,6 +538,7 @@ class Overview(OutboxEvent):
 class Timeline(OutboxEvent):
     class Meta:
         proxy = True
+        verbose_name_plural = "timeline"
         default_permissions = ()
 
 

@@ -80,6 +80,7 @@ class Migration(migrations.Migration):
             name="Timeline",
             fields=[],
             options={
+                "verbose_name_plural": "timeline",
                 "proxy": True,
                 "default_permissions": (),
                 "indexes": [],

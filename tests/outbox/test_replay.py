@@ -393,6 +393,7 @@ def test_a_read_model_is_rebuilt_while_new_events_arrive_and_a_process_is_killed
     if killed == "both":
         consumer.send_signal(signal.SIGKILL)
         manage("run_consumer", "tally")
+        tally.make_consumer("tally")
         assert "Going on with the unfinished replay" in replay("--yes")
     more()
 
