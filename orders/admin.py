@@ -107,10 +107,10 @@ class OrderAdmin(ReadOnlyAdmin):
         try:
             latest = services.request_cancellation(order.id, by_shop=True)
         except TooLate as refusal:
-            self.message_user(request, f"{order}: {refusal}", messages.WARNING)
+            self.message_user(request, f"Order {order}: {refusal}", messages.WARNING)
             return False
         if order.status == Status.CANCELLED or not latest.cancelled_by_shop:
-            self.message_user(request, f"{order} was already cancelled.", messages.WARNING)
+            self.message_user(request, f"Order {order} was already cancelled.", messages.WARNING)
             return False
         self.log_change(request, order, "Cancelled.")
         return True

@@ -29,14 +29,15 @@ def parked_by(consumer: Consumer) -> QuerySet[ParkedMessage]:
 
 
 def known_output(consumer: Consumer) -> list[str]:
-    """What its handlers declare, and the jobs that they are seen to have enqueued without declaring them."""
+    """What its handlers declare, and a job that they are seen to have enqueued without declaring it."""
     steps = [step for step in flows.steps() if step.consumer == consumer.name]
-    found = {f"publishes {kind.__name__}" for step in steps for kind in step.publishes}
-    found |= {f"enqueues {job.name}" for step in steps for job in step.enqueues or ()}
-    if not found and any(step.enqueues is None for step in steps):
+    published = {kind.__name__ for step in steps for kind in step.publishes}
+    enqueued = {job.name for step in steps for job in step.enqueues or ()}
+    if not (published or enqueued) and any(step.enqueues is None for step in steps):
         jobs = Job.objects.using(consumer.using).filter(cause__contains=causes.mark_of(consumer.name))
-        found = {f"enqueues {name}" for name in jobs.values_list("name", flat=True)[:1]}
-    return sorted(found)
+        enqueued = set(jobs.values_list("name", flat=True)[:1])
+    verbs = {"publishes": published, "enqueues": enqueued}
+    return [f"{verb} {', '.join(sorted(names))}" for verb, names in verbs.items() if names]
 
 
 def begin(consumer: Consumer, since: datetime, typed: str, output: str, empties: Sequence[str], runner: str) -> None:

@@ -77,7 +77,7 @@ class Command(BaseCommand):
         self._describe(consumer, since, *selection.count(consumer, since, within))
         self._say(_completeness(within))
         if not output and (known := control.known_output(consumer)):
-            self._say(f"{consumer.name} {', '.join(known)}. {_CHOOSE}")
+            self._say(f"{consumer.name} {' and '.join(known)}. {_CHOOSE}")
         self._say("Nothing was done. Add --yes to replay them.")
 
     def _describe(self, consumer: Consumer, since: datetime, total: int, left_out: Counter[str]) -> None:
@@ -107,7 +107,7 @@ class Command(BaseCommand):
         self, consumer: Consumer, since: datetime, typed: str, output: str | None, empties: list[str], runner: Runner
     ) -> None:
         if not output and (known := control.known_output(consumer)):
-            raise CommandError(f"{consumer.name} {', '.join(known)}, so nothing was done. {_CHOOSE}")
+            raise CommandError(f"{consumer.name} {' and '.join(known)}, so nothing was done. {_CHOOSE}")
         if since > datetime.now(since.tzinfo):
             raise CommandError(f"{since} has not come yet.")
         if not offsets.load(consumer):
