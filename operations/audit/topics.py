@@ -15,13 +15,10 @@ from outbox import broker, events
 from outbox.conf import databases, options
 from outbox.debezium import slots
 from outbox.errors import Unavailable
-from outbox.inbox.client import Client, Log
+from outbox.inbox.client import PATIENCE, Client, Log, Offsets
 from outbox.inbox.messages import Message
 from outbox.inbox.records import Record
 
-Offsets = dict[TopicPartition, int]
-
-PATIENCE = 30  # Seconds without progress, after which Kafka counts as down.
 _OPTIONS = {
     "group_id": None,
     "enable_auto_commit": False,
@@ -98,24 +95,8 @@ class Topics:
 
 def _read(kafka: Client, positions: Offsets, ends: Offsets, store: Callable[[list[Any]], None]) -> None:
     """Read up to the ends, and move the positions along."""
-    if not (ends := {partition: end for partition, end in ends.items() if positions[partition] < end}):
-        return
-    kafka.assign(list(ends))
-    for partition in ends:
-        kafka.seek(partition, positions[partition])
-    deadline = time.monotonic() + PATIENCE
-    while ends:
-        for records in kafka.poll(timeout_ms=200, max_records=2000).values():
-            store(records)
-        for partition, end in list(ends.items()):
-            position = kafka.position(partition, timeout_ms=PATIENCE * 1000) or 0
-            if position > positions[partition]:
-                positions[partition], deadline = position, time.monotonic() + PATIENCE
-            if position >= end:
-                kafka.pause(partition)
-                del ends[partition]
-        if ends and time.monotonic() > deadline:
-            raise Unavailable(f"Kafka: {next(iter(ends)).topic} gave no record for {PATIENCE} s")
+    for records in kafka.read_until(positions, ends, timeout_ms=PATIENCE * 1000):
+        store(records)
 
 
 def _connect(isolation_level: str) -> closing[Client]:

@@ -1,15 +1,20 @@
 """kafka-python's consumer, with the things for which we have to reach inside it."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from kafka import KafkaConsumer, TopicPartition
 
 from outbox.broker import REQUEST_MS
+from outbox.errors import Unavailable
 from outbox.inbox.fetching import LenientRecords
 
 Partition = tuple[str, int]
+Offsets = dict[TopicPartition, int]
+
+PATIENCE = 30  # Seconds without a record, after which Kafka counts as down.
 
 
 class Log(NamedTuple):
@@ -51,6 +56,26 @@ class Client(KafkaConsumer):  # type: ignore[misc]
         wanted = {TopicPartition(*partition): max(int(moment.timestamp() * 1000), 0) for partition in logs}
         found = self.offsets_for_times(wanted, timeout_ms=REQUEST_MS) if wanted else {}
         return {p: min(found[p].offset, log.end) if found.get(p) else log.end for p, log in logs.items()}
+
+    def read_until(self, positions: Offsets, ends: Offsets, *, timeout_ms: int) -> Iterator[list[Any]]:
+        """Yield each poll's records, some of which may lie past the ends, and move the positions along."""
+        if not (ends := {partition: end for partition, end in ends.items() if positions[partition] < end}):
+            return
+        self.assign(list(ends))
+        for partition in ends:
+            self.seek(partition, positions[partition])
+        deadline = time.monotonic() + PATIENCE
+        while ends:
+            yield [record for batch in self.poll(timeout_ms=200, max_records=2000).values() for record in batch]
+            for partition, end in list(ends.items()):
+                position = self.position(partition, timeout_ms=timeout_ms) or 0
+                if position > positions[partition]:
+                    positions[partition], deadline = position, time.monotonic() + PATIENCE
+                if position >= end:
+                    self.pause(partition)
+                    del ends[partition]
+            if ends and time.monotonic() > deadline:
+                raise Unavailable(f"Kafka: {next(iter(ends)).topic} gave no record for {PATIENCE} s")
 
     def topic_id(self, topic: str) -> str:
         """Empty if the broker is too old to have ids."""

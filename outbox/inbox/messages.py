@@ -123,11 +123,7 @@ class Message:
     @property
     def numbered_by(self) -> int:
         """Its source, except that all the aggregate types on a named topic share the numbers of a key."""
-        if streams.is_named(self.aggregate[0]):
-            given = (dict(self.record.headers).get("ce_source") or b"").decode(errors="replace")
-            if given == source_uri(given.removeprefix("/").partition("/")[0], self.aggregate[1]):
-                return self.own_source
-        return self.source
+        return self.own_source if _type_on_named_topic(self.record, *self.aggregate) is not None else self.source
 
     def parked(self, consumer: str) -> ParkedMessage:
         """This message's row, which is new and unsaved the first time."""
@@ -167,11 +163,17 @@ def aggregate_digest(stream: str, key: str) -> str:
 
 def _about(record: Record, stream: str, key: str) -> str:
     """On a named topic, another type of aggregate can have the same key."""
-    if streams.is_named(stream):
-        given = (dict(record.headers).get("ce_source") or b"").decode(errors="replace")
-        if given == source_uri(aggregate_type := given.removeprefix("/").partition("/")[0], key):
-            return aggregate_digest(f"{stream} {aggregate_type}", key)
-    return aggregate_digest(stream, key)
+    aggregate_type = _type_on_named_topic(record, stream, key)
+    return aggregate_digest(stream if aggregate_type is None else f"{stream} {aggregate_type}", key)
+
+
+def _type_on_named_topic(record: Record, stream: str, key: str) -> str | None:
+    """The aggregate type in its source, if the topic is a named one and the source is as `publish` writes it."""
+    if not streams.is_named(stream):
+        return None
+    given = (dict(record.headers).get("ce_source") or b"").decode(errors="replace")
+    aggregate_type = given.removeprefix("/").partition("/")[0]
+    return aggregate_type if given == source_uri(aggregate_type, key) else None
 
 
 def _envelope(record: Record) -> _Envelope:

@@ -1,6 +1,5 @@
 """Which records a replay covers, and whether Kafka still has them."""
 
-import time
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -12,7 +11,6 @@ from kafka import TopicPartition
 
 from outbox import broker
 from outbox.consumers import Consumer
-from outbox.errors import Unavailable
 from outbox.inbox import envelopes, lag, offsets
 from outbox.inbox.client import Client, Partition
 from outbox.inbox.current import time_of
@@ -20,9 +18,6 @@ from outbox.inbox.duplicates import Duplicates
 from outbox.inbox.messages import Message
 from outbox.inbox.records import Record
 from outbox.models import ForgottenAggregate, MissedRange, ParkedMessage, ProcessedEvent, Progress, UnparkedMessage
-
-BATCH_SIZE = 2000
-PATIENCE = 30.0  # Seconds without a record, after which Kafka counts as down.
 
 PARKED, DISCARDED, FORGOTTEN = "still parked", "discarded", "of forgotten aggregates"
 _REPEATED = ""
@@ -82,27 +77,13 @@ def _records(ranges: dict[Partition, range]) -> Iterator[list[Record]]:
         return
     chosen = broker.observer_options(fetch_max_wait_ms=100, auto_offset_reset="earliest", fetch_max_bytes=2**23)
     with broker.reachable(), closing(Client(**chosen | {"isolation_level": "read_committed"})) as kafka:
-        kafka.assign(list(ends))
-        positions = {partition: ranges[partition].start for partition in ends}
-        for partition, position in positions.items():
-            kafka.seek(partition, position)
-        deadline = time.monotonic() + PATIENCE
-        while ends:
-            polled = kafka.poll(timeout_ms=200, max_records=BATCH_SIZE)
+        starts = {partition: ranges[partition].start for partition in ends}
+        for polled in kafka.read_until(starts, ends, timeout_ms=broker.REQUEST_MS):
             yield [
                 Record(it.topic, it.partition, it.offset, it.key, it.value, it.headers, it.timestamp)
-                for partition, batch in polled.items()
-                for it in batch
-                if it.offset < ends.get(partition, 0)
+                for it in polled
+                if it.offset < ranges[it.topic, it.partition].stop
             ]
-            for partition, end in list(ends.items()):
-                if (position := kafka.position(partition, timeout_ms=broker.REQUEST_MS) or 0) > positions[partition]:
-                    positions[partition], deadline = position, time.monotonic() + PATIENCE
-                if position >= end:
-                    kafka.pause(partition)
-                    del ends[partition]
-            if ends and time.monotonic() > deadline:
-                raise Unavailable(f"Kafka: {next(iter(ends)).topic} gave no record for {PATIENCE:g} s")
 
 
 def _reasons_to_leave_out(consumer: Consumer, since: datetime, found: list[Message]) -> dict[str, str]:
