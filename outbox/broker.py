@@ -12,6 +12,7 @@ from kafka.errors import (
     ClusterAuthorizationFailedError,
     InvalidConfigurationError,
     KafkaError,
+    KafkaTimeoutError,
     PolicyViolationError,
     RetriableError,
     TopicAlreadyExistsError,
@@ -108,7 +109,7 @@ def reachable() -> Iterator[None]:
 
 def create_topics(names: Iterable[str], *, as_consumer: bool = False) -> dict[str, Absence]:
     """Create the topics that are missing, if CREATE_TOPICS allows it, and return those that still are."""
-    absent = {}
+    absent, created = {}, []
     with _admin(as_consumer=as_consumer) as admin:
         for name in sorted(set(names) - set(admin.list_topics())):
             if not options().create_topics:
@@ -116,6 +117,7 @@ def create_topics(names: Iterable[str], *, as_consumer: bool = False) -> dict[st
                 continue
             try:
                 _create(admin, name)
+                created.append(name)
             except TopicAlreadyExistsError:
                 pass
             except RetriableError:
@@ -125,6 +127,8 @@ def create_topics(names: Iterable[str], *, as_consumer: bool = False) -> dict[st
             except KafkaError as refusal:
                 if not _is_created_on_demand(admin, name):
                     absent[name] = Absence(f"the cluster does not let us create it: {refusal}", is_final=False)
+        with suppress(KafkaTimeoutError):  # The controller answers before the brokers know of a new topic.
+            admin.wait_for_topics(created, timeout_ms=1000)
     if options().create_topics:
         for name, absence in absent.items():
             logger.warning("%s", explain(name, absence))

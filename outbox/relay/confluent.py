@@ -1,6 +1,7 @@
 """The producer on librdkafka, which needs the extra `confluent`."""
 
 import logging
+import time
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,9 @@ _REFUSALS = (
     KafkaError._INVALID_DIFFERENT_RECORD,
     *_TOPIC_REFUSALS,
 )
+# A broker hears of a new topic a moment after its creation was acknowledged. kafka-python waits for that by itself.
+_NOT_YET = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.LEADER_NOT_AVAILABLE)
+_LOOK_UP_PAUSE = 0.1
 
 
 class ConfluentProducer:
@@ -37,11 +41,16 @@ class ConfluentProducer:
         self._kafka = Producer(_configuration())
 
     def look_up(self, topic: str) -> Outcome:
-        try:
-            error = self._kafka.list_topics(topic, timeout=options().send_timeout / 2).topics[topic].error
-        except KafkaException as failure:
-            error = failure.args[0]
-        return _failure(error) if error else None
+        deadline = time.monotonic() + options().send_timeout / 2
+        while True:
+            try:
+                left = max(deadline - time.monotonic(), _LOOK_UP_PAUSE)
+                error = self._kafka.list_topics(topic, timeout=left).topics[topic].error
+            except KafkaException as failure:
+                error = failure.args[0]
+            if not (error and error.code() in _NOT_YET and time.monotonic() < deadline):
+                return _failure(error) if error else None
+            time.sleep(_LOOK_UP_PAUSE)
 
     def send(self, events: list[Outgoing]) -> list[Outcome]:
         # flush() also returns when sends have failed, so nothing counts but a record's own acknowledgement.

@@ -41,7 +41,7 @@ def run(stack: Stack) -> list[Result]:
     ):
         with step(f"Creating the tables and writing {MESSAGES:,} messages"):
             database.execute(SCHEMA)
-            admin.create_topics({TOPIC: {"num_partitions": 1}})
+            admin.create_topics({TOPIC: {"num_partitions": 1}}, wait_for_metadata=True)
             with start(stack, "migrate", "stack.lab.orderbox", "migrate") as migration:
                 produce(servers)
             if migration.returncode:

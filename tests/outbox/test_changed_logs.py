@@ -49,7 +49,7 @@ def test_a_recreated_topic_is_read_again_from_its_start(reader, topic, new_lengt
 @pytest.mark.parametrize("partitions", [1, 3], ids=["as many partitions", "fewer partitions"])
 def test_records_that_went_with_their_topic_are_reported_and_recovered(reader, consumer, relay, topic, partitions):
     with kafka.admin() as admin:
-        admin.create_topics({topic: {"num_partitions": partitions}})
+        admin.create_topics({topic: {"num_partitions": partitions}}, wait_for_metadata=True)
     read_until(reader, lambda: Offset.objects.using(DB).count() == partitions)
     reader.close()
     write(*stream(names=5, length=1))
@@ -161,7 +161,9 @@ def test_a_transactional_producers_markers_leave_no_lag(reader, consumer, topic)
 @pytest.mark.parametrize("codec", ["gzip", "lz4", "snappy", "zstd"])
 def test_a_topic_that_the_broker_compresses_is_read(reader, topic, codec):
     with kafka.admin() as admin:
-        admin.create_topics({topic: {"num_partitions": 1, "configs": {"compression.type": codec}}})
+        admin.create_topics(
+            {topic: {"num_partitions": 1, "configs": {"compression.type": codec}}}, wait_for_metadata=True
+        )
     kafka.produce(records(names=3, length=1))
 
     read_until(reader, lambda: total() == 3)

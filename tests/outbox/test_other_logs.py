@@ -38,7 +38,7 @@ def consumer():
 
 def create(**configs):
     with kafka.admin() as admin:
-        admin.create_topics({foreign.topic(): {"num_partitions": 1, "configs": configs}})
+        admin.create_topics({foreign.topic(): {"num_partitions": 1, "configs": configs}}, wait_for_metadata=True)
 
 
 def confluent(**settings):

@@ -1,7 +1,8 @@
 """A relay outlives changes to the topics that it has written to."""
 
+import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from unittest.mock import patch
 
 import pytest
@@ -9,6 +10,7 @@ from kafka.cluster import ClusterMetadata
 from kafka.partitioner import murmur2
 
 from outbox import Unavailable
+from outbox.relay import producers
 from tests.outbox.tally import Counted, stream, write
 from tests.outbox.views import drain, unsent
 from tests.support import kafka
@@ -57,7 +59,7 @@ def test_an_idle_relay_rests_after_a_grown_topic_has_gone_and_then_sends_to_the_
         admin.delete_topics([topic])
         eventually(lambda: topic not in admin.list_topics())
         if recreated:
-            admin.create_topics({topic: {"num_partitions": 2}})
+            admin.create_topics({topic: {"num_partitions": 2}}, wait_for_metadata=True)
 
     rests()  # While the client learns of it.
     eventually(rests, timeout=8)
@@ -70,3 +72,13 @@ def test_an_idle_relay_rests_after_a_grown_topic_has_gone_and_then_sends_to_the_
     records = kafka.read_all(topic)
     assert len(records) == 20
     assert [it.partition for it in records] == [(murmur2(it.key) & 0x7FFFFFFF) % 2 for it in records]
+
+
+def test_a_producer_waits_for_a_new_topic_that_its_broker_has_yet_to_hear_of(configure, topic):
+    configure(CREATE_TOPICS=False)
+    with closing(producers.connect()) as producer, kafka.admin() as admin:
+        creation = threading.Timer(0.5, admin.create_topics, [{topic: {"num_partitions": 1}}])
+        creation.start()
+        problem = producer.look_up(topic)
+        creation.join()
+    assert problem is None

@@ -21,7 +21,9 @@ NEIGHBOURS = {f"n{name}": [1, 2, 3] for name in range(30)}
 def refused(relay, topic):
     """The broker has refused the second of three events for the last time."""
     with kafka.admin() as admin:
-        admin.create_topics({topic: {"num_partitions": 1, "configs": {"max.message.bytes": "5000"}}})
+        admin.create_topics(
+            {topic: {"num_partitions": 1, "configs": {"max.message.bytes": "5000"}}}, wait_for_metadata=True
+        )
     write(Counted("big", 1), Counted("big", 2, "x" * 6000), Counted("big", 3), *stream(names=30, length=3))
     rows = OutboxEvent.objects.using(DB).filter(status="REFUSED")
     eventually(lambda: not drain(relay) and rows.filter(retry_at=None).exists())
