@@ -34,6 +34,7 @@ x-payments: &payments
   PAYMENTS_DATABASE_URL: postgres://payments:${PAYMENTS_DATABASE_PASSWORD}@postgres/payments
   STRIPE_API_BASE: http://gateway:8000
   STRIPE_API_KEY: ${GATEWAY_KEY}
+  STRIPE_WEBHOOK_SECRET: ${WEBHOOK_SECRET:-}
 
 x-inventory: &inventory
   <<: *environment
@@ -47,6 +48,7 @@ x-notifications: &notifications
   <<: *environment
   NOTIFICATIONS_DATABASE_URL: postgres://notifications:${NOTIFICATIONS_DATABASE_PASSWORD}@postgres/notifications
   EMAIL_URL: smtp://mail:1025
+  ORDERBOX_URL: http://127.0.0.1:${ORDERBOX_PORT:-8000}
 
 x-everything: &everything
   <<: [*orders, *payments, *inventory, *shipping, *notifications]
@@ -173,10 +175,11 @@ services:
   gateway:
     build: .
     init: true
-    command: python -m stack.gateway --host 0.0.0.0 --port 8000 --data /data/gateway.sqlite3
+    command: python -m stack.gateway --host 0.0.0.0 --port 8000 --data /data/gateway.sqlite3 --webhooks http://web:8000/webhooks/stripe
     restart: unless-stopped
     environment:
       STRIPE_API_KEY: ${GATEWAY_KEY:?run deploy/make-env}
+      STRIPE_WEBHOOK_SECRET: ${WEBHOOK_SECRET:-}
     volumes:
       - gateway:/data
     healthcheck: *http-probe

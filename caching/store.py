@@ -126,6 +126,13 @@ def invalidate(stamps: Mapping[str, int], ttl: int, stale_for: int) -> None:
     _run(INVALIDATE, list(stamps), [ttl, stale_for, *stamps.values()])
 
 
+def delete_all(prefix: str) -> None:
+    """Unlike the others, this takes many round trips, and is not atomic."""
+    redis = get_redis_connection()
+    for key in redis.scan_iter(match=f"{prefix}*", count=1000):
+        redis.unlink(key)
+
+
 def count(key: str, seconds: int) -> tuple[int, int]:
     """Add one to a count that lasts for `seconds` from its start. Return it, and the seconds that it has left."""
     total, left = _run(COUNT, [key], [seconds])

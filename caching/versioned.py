@@ -89,6 +89,10 @@ class VersionedCache:
         except RedisError as error:
             raise Unavailable(f"Redis failed: {error}") from error
 
+    def clear(self) -> None:
+        """After a restore, the rows' versions are behind the stamps, and no invalidation would drop a value."""
+        store.delete_all(self._address(""))
+
     def _load(
         self, load: Loader, key_at: Mapping[str, str], addresses: list[str], stamps: Mapping[str, int] | None
     ) -> dict[str, str]:

@@ -21,6 +21,7 @@ if not (SECRET_KEY := os.environ.get("SECRET_KEY")):  # `env` would take a leadi
 DEBUG = env.bool("DEBUG", False)
 ALLOWED_HOSTS = env.list("ALLOWED_HOSTS", default=["localhost", "127.0.0.1"])
 ROOT_URLCONF = "config.urls"
+CSRF_FAILURE_VIEW = "config.errors.stale_form"
 TIME_ZONE = "UTC"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 2**20
@@ -244,6 +245,7 @@ DEFAULT_FROM_EMAIL = env.str("EMAIL_FROM", "Orderbox <orders@example.com>")
 
 # The shop
 
+SHOP_URL = env.str("ORDERBOX_URL", "").rstrip("/")  # For the links in mails.
 CURRENCY = env.str("CURRENCY", "USD").upper()
 ORDER_DEADLINE = timedelta(seconds=env.int("ORDER_DEADLINE_SECONDS", 15 * 60))
 FULFILMENT_DELAY = timedelta(seconds=env.int("FULFILMENT_DELAY_SECONDS", 0))
@@ -253,5 +255,6 @@ MAX_STREAMS = env.int("MAX_STREAMS", 2000)
 STREAM_KEEP_ALIVE = timedelta(seconds=env.float("STREAM_KEEP_ALIVE_SECONDS", 15))  # nginx hangs up after 60 s.
 STRIPE_API_BASE = env.str("STRIPE_API_BASE", "")  # No default, so that nothing reaches the real Stripe by accident.
 STRIPE_API_KEY = env.str("STRIPE_API_KEY", "")
+STRIPE_WEBHOOK_SECRET = env.str("STRIPE_WEBHOOK_SECRET", "")
 STRIPE_RATE = env.str("STRIPE_RATE", "20/s")  # Stripe allows 25 calls a second to one endpoint, and 100 in all.
 STRIPE_TIMEOUT = timedelta(seconds=env.float("STRIPE_TIMEOUT_SECONDS", 11))  # A payment's lease is 2 s longer.

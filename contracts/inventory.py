@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from uuid import UUID
 
 from contracts.money import Money
@@ -7,11 +7,13 @@ from outbox import Event
 
 @dataclass(frozen=True, kw_only=True)
 class ProductChanged(Event, aggregate="product", key="sku", owner="inventory", snapshot=True):
-    """A product as it is now."""
+    """A product as it is now. The last two fields let a restored inventory count its stock again."""
 
     sku: str
     name: str
     price: Money
+    added: int | None = field(default=None, compare=False)  # By how much this change raised the count on hand.
+    delivery_id: str = field(default="", compare=False)  # If it was a delivery that did.
 
 
 @dataclass(frozen=True, kw_only=True)

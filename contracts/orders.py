@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from uuid import UUID
 
 from contracts.money import Money
@@ -37,23 +37,39 @@ class OrderCreated(OrderEvent):
     items: tuple[OrderLine, ...]
     payment_method: str
     shipping_address: Address | None = None
+    request_digest: str = field(default="", compare=False)  # If the request had an Idempotency-Key.
 
 
 @dataclass(frozen=True, kw_only=True)
-class OrderConfirmed(OrderEvent):
+class Item:
+    name: str
+    quantity: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrderNews(OrderEvent):
+    """A change of status. It names the order's first items for a mail, since all of them might not fit in a record."""
+
+    items: tuple[Item, ...] = field(default=(), compare=False)
+    more_items: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrderConfirmed(OrderNews):
     """The stock is reserved and the payment is authorized."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class OrderShipped(OrderEvent):
+class OrderShipped(OrderNews):
     """The order is paid for and on its way. One that is for collection has an empty tracking number."""
 
     tracking_number: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class OrderCancelled(OrderEvent):
+class OrderCancelled(OrderNews):
     """The order will never ship, and whatever is held for it must be let go."""
 
     reason: str
     by_shop: bool = False  # With the reason customer_request: it was staff who asked.
+    short_of: tuple[str, ...] = field(default=(), compare=False)  # With out_of_stock: the first products' names.

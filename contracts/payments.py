@@ -58,6 +58,13 @@ class PaymentRefunded(PaymentEvent):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PaymentRefundFailed(PaymentEvent):
+    """A refund has come back from the customer's bank after `PaymentRefunded`. Payments owes the money again."""
+
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class PaymentCommand(Command, aggregate="payment_command", key="order_id"):
     """Sent only after `PaymentAuthorized`. A command that was carried out already gets its answer again."""
 

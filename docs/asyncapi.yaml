@@ -46,6 +46,8 @@ channels:
         $ref: '#/components/messages/payment.PaymentCaptured'
       PaymentFailed:
         $ref: '#/components/messages/payment.PaymentFailed'
+      PaymentRefundFailed:
+        $ref: '#/components/messages/payment.PaymentRefundFailed'
       PaymentRefunded:
         $ref: '#/components/messages/payment.PaymentRefunded'
       PaymentRequested:
@@ -328,6 +330,7 @@ operations:
     - $ref: '#/channels/payment/messages/PaymentCaptureFailed'
     - $ref: '#/channels/payment/messages/PaymentCaptured'
     - $ref: '#/channels/payment/messages/PaymentFailed'
+    - $ref: '#/channels/payment/messages/PaymentRefundFailed'
     - $ref: '#/channels/payment/messages/PaymentRefunded'
     - $ref: '#/channels/payment/messages/PaymentRequested'
     - $ref: '#/channels/payment/messages/PaymentVoided'
@@ -388,6 +391,7 @@ operations:
     - $ref: '#/channels/payment/messages/PaymentCaptureFailed'
     - $ref: '#/channels/payment/messages/PaymentCaptured'
     - $ref: '#/channels/payment/messages/PaymentFailed'
+    - $ref: '#/channels/payment/messages/PaymentRefundFailed'
     - $ref: '#/channels/payment/messages/PaymentRefunded'
     - $ref: '#/channels/payment/messages/PaymentRequested'
     - $ref: '#/channels/payment/messages/PaymentVoided'
@@ -487,7 +491,7 @@ components:
       payload:
         schemaFormat: application/vnd.apache.avro+json;version=1.9.0
         schema:
-          $ref: ../contracts/schemas/OrderCancelled/2-ac6d864cc71b8717.avsc
+          $ref: ../contracts/schemas/OrderCancelled/3-bef02d4505a97a39.avsc
       bindings:
         kafka:
           key:
@@ -513,7 +517,7 @@ components:
       payload:
         schemaFormat: application/vnd.apache.avro+json;version=1.9.0
         schema:
-          $ref: ../contracts/schemas/OrderConfirmed/1-0411e07ca6b4ae7f.avsc
+          $ref: ../contracts/schemas/OrderConfirmed/2-66f388b06cd4293d.avsc
       bindings:
         kafka:
           key:
@@ -539,7 +543,7 @@ components:
       payload:
         schemaFormat: application/vnd.apache.avro+json;version=1.9.0
         schema:
-          $ref: ../contracts/schemas/OrderCreated/1-14112a98106a71ed.avsc
+          $ref: ../contracts/schemas/OrderCreated/2-b13c480c9cbaea57.avsc
       bindings:
         kafka:
           key:
@@ -565,7 +569,7 @@ components:
       payload:
         schemaFormat: application/vnd.apache.avro+json;version=1.9.0
         schema:
-          $ref: ../contracts/schemas/OrderShipped/1-2ceb0f13fda5c913.avsc
+          $ref: ../contracts/schemas/OrderShipped/2-f249ea956940d388.avsc
       bindings:
         kafka:
           key:
@@ -670,6 +674,32 @@ components:
         schemaFormat: application/vnd.apache.avro+json;version=1.9.0
         schema:
           $ref: ../contracts/schemas/PaymentFailed/1-e83ba0627fee058d.avsc
+      bindings:
+        kafka:
+          key:
+            type: string
+            description: Its order_id.
+          schemaIdLocation: payload
+          schemaIdPayloadEncoding: confluent
+          schemaLookupStrategy: RecordNameStrategy
+    payment.PaymentRefundFailed:
+      name: PaymentRefundFailed
+      summary: A refund has come back from the customer's bank after `PaymentRefunded`. Payments owes the money again.
+      tags:
+      - name: event
+      headers:
+        allOf:
+        - $ref: '#/components/schemas/Headers'
+        - properties:
+            ce_type:
+              type: string
+              const: PaymentRefundFailed
+      correlationId:
+        location: $message.header#/ce_correlationid
+      payload:
+        schemaFormat: application/vnd.apache.avro+json;version=1.9.0
+        schema:
+          $ref: ../contracts/schemas/PaymentRefundFailed/1-d822bf5441313f82.avsc
       bindings:
         kafka:
           key:
@@ -810,7 +840,7 @@ components:
           schemaLookupStrategy: RecordNameStrategy
     product.ProductChanged:
       name: ProductChanged
-      summary: A product as it is now.
+      summary: A product as it is now. The last two fields let a restored inventory count its stock again.
       tags:
       - name: event
       headers:
@@ -825,7 +855,7 @@ components:
       payload:
         schemaFormat: application/vnd.apache.avro+json;version=1.9.0
         schema:
-          $ref: ../contracts/schemas/ProductChanged/1-5de6a83878a78275.avsc
+          $ref: ../contracts/schemas/ProductChanged/2-76b62588dbe5072f.avsc
       bindings:
         kafka:
           key:

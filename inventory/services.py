@@ -64,8 +64,9 @@ def put_product(
         if (product.name, product.price, product.on_hand) == (name, price, on_hand):
             return product, False
         Product.objects.filter(pk=product.pk).update(**fields)
+    added = on_hand if created else on_hand - product.on_hand
     product.refresh_from_db()  # The event carries the price as stored: 5.00 for 5, and 0.00 for -0.
-    _announce(product)
+    announce(product, added)
     cache.invalidate_on_commit({sku: product.version})
     return product, created
 
@@ -77,12 +78,16 @@ def announce_catalogue() -> int:
     for sku in skus:
         # Under the lock, or a price that was read before an edit could get a later number than the edit's.
         with atomic(DATABASE):
-            _announce(Product.objects.select_for_update(no_key=True).get(sku=sku))
+            announce(Product.objects.select_for_update(no_key=True).get(sku=sku))
     return len(skus)
 
 
-def _announce(product: Product) -> None:
-    publish(ProductChanged(sku=product.sku, name=product.name, price=product.price), using=DATABASE)
+def announce(product: Product, added: int = 0, delivery_id: str = "") -> None:
+    """The caller holds the product's lock."""
+    event = ProductChanged(
+        sku=product.sku, name=product.name, price=product.price, added=added, delivery_id=delivery_id
+    )
+    publish(event, using=DATABASE)
 
 
 @transaction.atomic(using=DATABASE, savepoint=False)
@@ -104,7 +109,7 @@ def receive(delivery_id: str, sku: str, quantity: int) -> None:
         )
     Product.objects.filter(pk=product.pk).update(on_hand=product.on_hand + quantity)
     product.refresh_from_db()
-    _announce(product)
+    announce(product, quantity, delivery_id)
     cache.invalidate_on_commit({sku: product.version})
 
 
@@ -112,6 +117,8 @@ def receive(delivery_id: str, sku: str, quantity: int) -> None:
 def reserve(order_id: UUID, basket: Mapping[str, int]) -> None:
     """Set aside the whole basket or none of it, and say which. An unknown product counts as short."""
     stock = queries.lock_stock(basket)
+    if Reservation.objects.filter(order_id=order_id).exists():
+        return  # It was answered before a restore, and that answer stands.
     short = sorted(sku for sku, quantity in basket.items() if sku not in stock or stock[sku].available < quantity)
     if short:
         Reservation.objects.create(order_id=order_id, status=Reservation.Status.REJECTED, short_skus=short)

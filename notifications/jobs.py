@@ -4,7 +4,9 @@ from django.conf import settings
 
 from notifications import smtp
 from notifications.models import Mail, Status
-from outbox import current_job, job, tracing
+from outbox import RetryAfter, current_job, job, tracing
+
+LONGEST_WAIT = 900  # Seconds. Asking a server that has turned us away every few seconds could get us blocked.
 
 
 # EMAIL_TIMEOUT is for each step of a conversation.
@@ -19,5 +21,7 @@ def send_mails(order_id: UUID) -> None:
                 mail.status = Status.SENT
             except smtp.Refused as refusal:
                 mail.status, mail.refusal = Status.REFUSED, str(refusal)
+            except smtp.TurnedAway as refusal:
+                raise RetryAfter(min(2 ** min(current_job().attempt, 16), LONGEST_WAIT), str(refusal)) from refusal
             with current_job().checkpoint():
                 mail.save()

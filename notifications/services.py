@@ -1,14 +1,14 @@
 """Records the mails that are owed. Nothing here talks to the mail server."""
 
 from collections.abc import Sequence
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from contracts.customers import EndedOrder
 from notifications import smtp
 from notifications.jobs import send_mails
 from notifications.models import Kind, Mail, Status
 from notifications.wording import Letter
-from outbox import forget
+from outbox import atomic, forget
 
 
 def notify(*, order_id: UUID, recipient: str, letter: Letter) -> None:
@@ -24,6 +24,21 @@ def notify(*, order_id: UUID, recipient: str, letter: Letter) -> None:
     )
     if mail.status == Status.PENDING:
         send_mails.enqueue(order_id, key=order_id)
+
+
+@atomic("notifications")
+def resend(mail_id: int) -> bool:
+    """Send a mail now, whether it was refused, was sent, or is waiting for a retry. False if it has no address."""
+    mail = Mail.objects.select_for_update().get(pk=mail_id)
+    if not smtp.is_usable(mail.recipient):
+        return False
+    if mail.status == Status.SENT:  # Or the customer's mail program would drop it as a repeat.
+        mail.message_id = f"<{mail.order_id}.{mail.kind}.{uuid4().hex[:8]}@orderbox>"
+    mail.status, mail.refusal = Status.PENDING, ""
+    mail.save()
+    send_mails.cancel(mail.order_id)
+    send_mails.enqueue(mail.order_id, key=mail.order_id)
+    return True
 
 
 def erase(orders: Sequence[EndedOrder]) -> None:

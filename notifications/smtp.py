@@ -1,5 +1,6 @@
 """Hands one mail to the mail server, or raises `Refused` or `TryAgain`."""
 
+import re
 from contextlib import suppress
 from smtplib import SMTPDataError, SMTPRecipientsRefused
 
@@ -12,6 +13,13 @@ from django.core.validators import validate_email
 from notifications.models import Mail
 
 AUTHENTICATION_REQUIRED = 530
+# RFC 3463's codes for the recipient's address, their mailbox, and the mail's size or content.
+_ABOUT_THE_MAIL = re.compile(r"5\.(1\.([0-6]|10)|2\.\d+|3\.4|6\.\d+)")
+_STATUS_CODE = re.compile(r"\b5\.\d{1,3}\.\d{1,3}\b")
+_ABOUT_US = re.compile(
+    r"sender|\bfrom\b|relay|authent|not verified|sending|daily|\brate\b|blocked|listed|spf|dkim|dmarc"
+)
+_ABOUT_OUR_QUOTA = re.compile(r"quota|limit|too many")
 
 
 class Refused(Exception):
@@ -20,6 +28,10 @@ class Refused(Exception):
 
 class TryAgain(Exception):
     """The server may or may not have taken the mail."""
+
+
+class TurnedAway(TryAgain):
+    """The server refuses us, not this mail. It may take hours for a quota to return, or for somebody to mend it."""
 
 
 def is_usable(address: str) -> bool:
@@ -56,4 +68,12 @@ def send(mail: Mail) -> None:
 
 def _verdict(code: int, reply: bytes | str) -> Refused | TryAgain:
     text = f"{code} {reply.decode(errors='replace') if isinstance(reply, bytes) else reply}".replace("\0", "")
-    return Refused(text) if code >= 500 and code != AUTHENTICATION_REQUIRED else TryAgain(text)
+    if code < 500 or code == AUTHENTICATION_REQUIRED:
+        return TryAgain(text)
+    # Many servers report a fault of the sender only when they are given the recipient.
+    words = re.sub(r"\S+@\S+", "", text.lower())
+    if _ABOUT_US.search(words):
+        return TurnedAway(text)
+    if status := _STATUS_CODE.search(text):
+        return Refused(text) if _ABOUT_THE_MAIL.fullmatch(status[0]) else TurnedAway(text)
+    return TurnedAway(text) if _ABOUT_OUR_QUOTA.search(words) else Refused(text)

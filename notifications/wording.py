@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from contracts.orders import OrderCancelled, OrderConfirmed, OrderEvent, OrderShipped
+from django.conf import settings
+
+from contracts.orders import OrderCancelled, OrderConfirmed, OrderNews, OrderShipped
 from notifications.models import Kind
 
 REASONS = {
@@ -33,9 +35,22 @@ def shipped(event: OrderShipped) -> Letter:
 def cancelled(event: OrderCancelled) -> Letter:
     money = "Anything held on your card or charged to it for this order goes back to you."
     reason = "The shop has cancelled it. We are sorry." if event.by_shop else REASONS.get(event.reason, "")
+    if event.short_of:
+        reason = f"We do not have enough of: {', '.join(map(_one_line, event.short_of))}."
     return _letter(event, Kind.CANCELLED, "is cancelled", f"{reason} {money}".lstrip())
 
 
-def _letter(event: OrderEvent, kind: Kind, news: str, detail: str) -> Letter:
-    body = f"Your order {news}.\n\n{detail}\n\nOrder: {event.order_id}\nTotal: {event.total:.2f} {event.currency}\n"
-    return Letter(kind, f"Your order {event.order_id} {news}", body)
+def _letter(event: OrderNews, kind: Kind, news: str, detail: str) -> Letter:
+    items = [f"{item.quantity} x {_one_line(item.name)}" for item in event.items]
+    paragraphs = [
+        f"Your order {news}.",
+        detail,
+        "\n".join(items + [f"and {event.more_items} more"] * bool(event.more_items)),
+        f"Order: {event.order_id}\nTotal: {event.total:.2f} {event.currency}",
+        f"See it at {settings.SHOP_URL}/?order={event.order_id}" if settings.SHOP_URL else "",
+    ]
+    return Letter(kind, f"Your order {event.order_id} {news}", "\n\n".join(filter(None, paragraphs)) + "\n")
+
+
+def _one_line(name: str) -> str:
+    return " ".join(name.split())

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.contrib.auth import admin as django_users
+from django.contrib.auth.forms import AdminUserCreationForm
 from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
@@ -19,8 +21,17 @@ Token.__str__ = lambda self: f"Token of {self.user}"  # type: ignore[method-assi
 admin.site.unregister([TokenProxy, User])
 
 
+class NewUserForm(AdminUserCreationForm):
+    email = forms.EmailField(label="Email address", max_length=254, help_text="Where the mails about orders go.")
+
+
 @admin.register(User)
 class UserAdmin(django_users.UserAdmin[User]):
+    add_form = NewUserForm
+    add_fieldsets = [
+        (None, {"classes": ["wide"], "fields": ["username", "email", "usable_password", "password1", "password2"]})
+    ]
+
     def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
         # A filter on the start of a token would give it away, one character at a time.
         return "auth_token" not in lookup and super().lookup_allowed(lookup, value, request)

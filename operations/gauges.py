@@ -7,7 +7,7 @@ from orders.models import STUCK, CancelReason, Order, Status
 from outbox.models import Job
 from outbox.monitoring import gauge
 from payments.jobs import settle
-from payments.models import Payment
+from payments.models import OPEN_DISPUTE, Payment
 from payments.services import unattended_for
 
 MAX_COUNT = 100_000
@@ -58,3 +58,9 @@ def payments_failing() -> int:
     """Unsettled payments whose last two or more attempts failed, counted up to 100,000."""
     jobs = Job.objects.using("payments").filter(name=settle.name).retrying()
     return sum(rows.filter(failures__gte=2)[:MAX_COUNT].count() for rows in (jobs, Payment.left_behind()))
+
+
+@gauge("orderbox_payments_disputed", source="payments")
+def payments_disputed() -> int:
+    """Payments with an open dispute, counted up to 100,000."""
+    return Payment.objects.filter(OPEN_DISPUTE)[:MAX_COUNT].count()

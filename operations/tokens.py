@@ -3,6 +3,7 @@
 Version 0.1 stored them in clear, and its processes can read no others. Those stay valid until `hash_tokens` runs.
 """
 
+import re
 from base64 import b64encode
 from hashlib import sha256
 
@@ -11,9 +12,11 @@ from django.db import transaction
 from rest_framework.authentication import TokenAuthentication
 from rest_framework.authtoken.models import Token
 from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.request import Request
 
 # A token in a header cannot hold a space, so no process, old or new, takes a digest for the token itself.
 HASHED = "sha256 "
+_PASTED = re.compile(r"""((token|bearer)\s+)?(\w+_TOKEN=)?["']?(?P<token>[^\s"']+)["']?""", re.IGNORECASE)
 
 
 def digest(token: str) -> str:
@@ -35,6 +38,15 @@ def find(token: str) -> Token | None:
 
 
 class HashedTokenAuthentication(TokenAuthentication):
+    def authenticate(self, request: Request) -> tuple[User, Token] | None:
+        """Take the token as people paste it. Passing over a header would act as whoever has a session instead."""
+        header = request.headers.get("Authorization", "").strip()
+        if not header or header.lower().startswith("basic "):  # That one is for a proxy in front of us.
+            return None
+        if not (pasted := _PASTED.fullmatch(header)):
+            raise AuthenticationFailed("Send the header as Authorization: Token <your token>.")
+        return self.authenticate_credentials(pasted["token"])
+
     def authenticate_credentials(self, key: str) -> tuple[User, Token]:
         if "\0" in key or not (token := find(key)):
             raise AuthenticationFailed("Invalid token.")

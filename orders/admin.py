@@ -41,7 +41,7 @@ class OrderAdmin(ReadOnlyAdmin):
     fieldsets = (
         (None, {"fields": ("id", "timeline", "created_at", "customer_id", "customer_email", "address")}),
         ("Progress", {"fields": ("status", "reason", "stock_reserved", "payment_authorized", "sequence")}),
-        ("Fulfilment", {"fields": ("confirmed_at", "step", "repeats", "ended_at")}),
+        ("Fulfilment", {"fields": ("confirmed_at", "step", "repeats", "ended_at", "tracking_number")}),
         ("Basket", {"fields": ("lines", "total", "currency")}),
     )
 
@@ -85,7 +85,7 @@ class OrderAdmin(ReadOnlyAdmin):
         return request.user.has_perm("orders.change_order")
 
     def actions_for(self, row: Order) -> list[str]:
-        return ["cancel"] if row.status == Status.PENDING or saga.move_for(row, saga.Input.CUSTOMER_CANCELS) else []
+        return ["cancel"] if saga.can_be_cancelled(row) else []
 
     @admin.action(description="Cancel selected orders", permissions=["cancel"])
     def cancel(self, request: HttpRequest, queryset: QuerySet[Order]) -> HttpResponse | None:

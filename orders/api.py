@@ -1,10 +1,11 @@
-from typing import cast
+from typing import Any, cast
 
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter, OpenApiResponse, extend_schema, extend_schema_view
 from rest_framework import mixins, viewsets
 from rest_framework.exceptions import PermissionDenied
+from rest_framework.fields import BooleanField
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -14,12 +15,15 @@ from orders.idempotency import Key
 from orders.models import Order, Status
 from orders.serializers import NewOrderSerializer, OrderSerializer
 
-AS_PLACED = {"status": Status.PENDING, "sequence": 1, "cancel_reason": None}
+AS_PLACED: dict[str, Any] = {"status": Status.PENDING, "sequence": 1, "cancel_reason": None}
+AS_PLACED |= {"cancellable": True, "tracking_number": "", "short_skus": []}
 
 
 @extend_schema_view(
     list=extend_schema(
-        summary="List orders, newest first", description="A customer sees their own; staff who may view orders see all."
+        summary="List orders, newest first",
+        description="A customer sees their own; staff who may view orders see all.",
+        parameters=[OpenApiParameter("mine", bool, description="Only your own, even if you are staff.")],
     ),
     retrieve=extend_schema(summary="Read an order"),
 )
@@ -32,7 +36,10 @@ class Orders(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericV
 
     def get_queryset(self) -> QuerySet[Order]:
         user = cast(User, self.request.user)
-        return super().get_queryset() if access.may(user, "view", Order) else Order.objects.filter(customer_id=user.pk)
+        sees_all = self.request.query_params.get("mine") not in BooleanField.TRUE_VALUES and access.may(
+            user, "view", Order
+        )
+        return super().get_queryset() if sees_all else Order.objects.filter(customer_id=user.pk)
 
     @extend_schema(
         summary="Place an order",

@@ -33,10 +33,10 @@ def place_order(
     key: idempotency.Key | None = None,
 ) -> Placed:
     """The order, its `OrderCreated` and its key commit together. A refusal leaves none of the three behind."""
-    order_id = uuid.uuid4()
     # The key comes first: a repeat must get its answer even if prices have changed since.
-    if key and (first := idempotency.claim(key, customer_id, order_id)):
-        return Placed(first, replayed=True)
+    order_id = idempotency.claim(key, customer_id) if key else uuid.uuid4()
+    if isinstance(order_id, Order):
+        return Placed(order_id, replayed=True)
 
     quote = pricing.quote(items)
     if expected_total is not None and expected_total != quote.total:
@@ -51,6 +51,7 @@ def place_order(
         items=quote.lines,
         payment_method=payment_method,
         shipping_address=Address(**shipping_address) if shipping_address else None,
+        request_digest=key.fingerprint if key else "",
     )
     order = Order.objects.create(
         id=order_id,
@@ -58,10 +59,7 @@ def place_order(
         customer_email=customer_email,
         total=quote.total,
         currency=event.currency,
-        items=[
-            {"sku": it.sku, "name": quote.names[it.sku], "quantity": it.quantity, "unit_price": str(it.unit_price)}
-            for it in quote.lines
-        ],
+        items=pricing.as_stored(quote.lines, quote.names),
         shipping_address=shipping_address,
         due=clock.after(settings.ORDER_DEADLINE),
         sequence=publish(event, using="orders").sequence,

@@ -40,7 +40,7 @@ def record_reservation(event: InventoryReserved) -> None:
 
 @consumer.on(InventoryRejected, publishes=[OrderCancelled])
 def cancel_for_lack_of_stock(event: InventoryRejected) -> None:
-    services.record_refusal(event.order_id, CancelReason.OUT_OF_STOCK)
+    services.record_refusal(event.order_id, CancelReason.OUT_OF_STOCK, event.skus)
 
 
 @consumer.on(PaymentAuthorized, publishes=[OrderConfirmed, CapturePayment], enqueues=[services.close_window])
@@ -53,7 +53,7 @@ def cancel_for_lack_of_payment(event: PaymentFailed) -> None:
     services.record_refusal(event.order_id, CancelReason.PAYMENT_DECLINED)
 
 
-@consumer.on(PaymentCaptured, publishes=[CreateShipment])
+@consumer.on(PaymentCaptured, publishes=[OrderConfirmed, CreateShipment])
 def request_shipment(event: PaymentCaptured) -> None:
     services.record_answer(event.order_id, Input.CAPTURED)
 
@@ -63,17 +63,17 @@ def cancel_for_failed_capture(event: PaymentCaptureFailed) -> None:
     services.record_answer(event.order_id, Input.CAPTURE_FAILED)
 
 
-@consumer.on(ShipmentCreated, publishes=[OrderShipped])
+@consumer.on(ShipmentCreated, publishes=[OrderConfirmed, OrderShipped])
 def finish_order(event: ShipmentCreated) -> None:
     services.record_answer(event.order_id, Input.SHIPMENT_CREATED, event.tracking_number)
 
 
-@consumer.on(ShipmentRefused, publishes=[RefundPayment])
+@consumer.on(ShipmentRefused, publishes=[OrderConfirmed, RefundPayment])
 def refund_refused_shipment(event: ShipmentRefused) -> None:
     services.record_answer(event.order_id, Input.SHIPMENT_REFUSED)
 
 
-@consumer.on(ShipmentCancelled, publishes=[RefundPayment])
+@consumer.on(ShipmentCancelled, publishes=[OrderConfirmed, RefundPayment])
 def refund_cancelled_shipment(event: ShipmentCancelled) -> None:
     services.record_answer(event.order_id, Input.SHIPMENT_CANCELLED)
 

@@ -4,10 +4,11 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 from uuid import UUID
 
 from django.db import connections
+from django.utils.crypto import salted_hmac
 from rest_framework.exceptions import ValidationError
 
 from orders.errors import KeyInUse, KeyReused
@@ -17,12 +18,15 @@ from orders.models import MAX_KEY_LENGTH, IdempotencyKey, Order
 ABANDONED_AFTER = "20s"
 
 # The lock makes a repeat give up at once. Waiting on the unique index, twenty of them would empty the connection pool.
+# An order that has the key's id and no key is an earlier one, whose key has expired.
 _CLAIM = """
     INSERT INTO orders_idempotencykey (customer_id, key, fingerprint, order_id, created_at)
-    SELECT %(customer_id)s, %(key)s, %(fingerprint)s, %(order_id)s, now()
+    SELECT %(customer_id)s, %(key)s, %(fingerprint)s,
+        coalesce((SELECT gen_random_uuid() FROM orders_order WHERE id = %(order_id)s), %(order_id)s), now()
     FROM set_config('idle_in_transaction_session_timeout', %(timeout)s, true)
     WHERE pg_try_advisory_xact_lock(hashtextextended(%(key)s, %(customer_id)s))
-    ON CONFLICT (customer_id, key) DO NOTHING
+        AND NOT EXISTS (SELECT FROM orders_idempotencykey WHERE order_id = %(order_id)s)
+    ON CONFLICT DO NOTHING RETURNING order_id
 """
 
 
@@ -42,15 +46,22 @@ class Key:
             raise ValidationError({"Idempotency-Key": rule}, "invalid_idempotency_key")
         return cls(text, hashlib.sha256(json.dumps(body, sort_keys=True, default=str).encode()).hexdigest())
 
+    def order_id(self, customer_id: int) -> UUID:
+        """A repeat whose first order was lost in a restore gets the same id, so no service takes it for a second."""
+        digest = salted_hmac("orders.idempotency", f"{customer_id} {self.text}", algorithm="sha256").digest()
+        return UUID(bytes=digest[:16], version=4)
 
-def claim(key: Key, customer_id: int, order_id: UUID) -> Order | None:
-    """Take the key for the order that this transaction is about to place, or return the order that has it."""
+
+def claim(key: Key, customer_id: int) -> UUID | Order:
+    """Take the key and return the id for the order that this transaction places, or return the order that has it."""
+    order_id = key.order_id(customer_id)
     row = {"customer_id": customer_id, "key": key.text, "fingerprint": key.fingerprint, "order_id": order_id}
     with connections["orders"].cursor() as cursor:
         cursor.execute(_CLAIM, {**row, "timeout": ABANDONED_AFTER})  # type: ignore[dict-item]
-        if cursor.rowcount:
-            return None
-    first = IdempotencyKey.objects.select_related("order").filter(customer_id=customer_id, key=key.text).first()
+        if claimed := cursor.fetchone():
+            return cast(UUID, claimed[0])
+    texts = [key.text, IdempotencyKey.LOST.format(order_id)]
+    first = IdempotencyKey.objects.select_related("order").filter(customer_id=customer_id, key__in=texts).first()
     if first is None:
         raise KeyInUse
     if first.fingerprint != key.fingerprint:

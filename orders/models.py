@@ -59,6 +59,8 @@ class Order(models.Model):
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
     cancel_reason = models.CharField(max_length=32, choices=CancelReason, blank=True)
     cancelled_by_shop = models.BooleanField(db_default=False, default=False, help_text="By staff, not by its customer.")
+    short_skus = models.JSONField(db_default=[], default=list, blank=True, help_text="Those that were out of stock.")
+    tracking_number = models.TextField(db_default="", default="", blank=True)
     stock_reserved = models.BooleanField(default=False)
     payment_authorized = models.BooleanField(default=False)
     step = models.CharField(max_length=24, choices=Step, blank=True)
@@ -122,6 +124,8 @@ class Price(models.Model):
 
 class IdempotencyKey(models.Model):
     """Commits with its order or not at all, so a key is never left half used."""
+
+    LOST = "lost in a restore\t{}"  # In place of the text, with the order's id. No real key has a tab.
 
     customer_id = models.BigIntegerField()
     key = models.CharField(max_length=MAX_KEY_LENGTH)

@@ -1,10 +1,10 @@
 """The price list, and what a basket costs by it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from rest_framework.exceptions import ErrorDetail, ValidationError
 
@@ -62,3 +62,10 @@ def quote(items: Sequence[Item]) -> Quote:
             {"items": f"The total, {total}, is under the minimum of {MIN_CHARGE}."}, "total_too_small"
         )
     return Quote(lines, names, total)
+
+
+def as_stored(lines: Sequence[OrderLine], names: Mapping[str, str]) -> list[dict[str, Any]]:
+    return [
+        {"sku": it.sku, "name": names[it.sku], "quantity": it.quantity, "unit_price": str(it.unit_price)}
+        for it in lines
+    ]

@@ -68,9 +68,25 @@ TABLE: dict[tuple[Step, Input], Go | End] = {
     (Step.REFUNDING_REFUSED, Input.DEADLINE): Go(Step.REFUNDING_REFUSED, RefundPayment),
     (Step.REFUNDING_RECALLED, Input.REFUNDED): End(Status.CANCELLED, CancelReason.TIMED_OUT),
     (Step.REFUNDING_RECALLED, Input.DEADLINE): Go(Step.REFUNDING_RECALLED, RefundPayment),
+    # A hold can expire while the window is open.
+    (Step.WINDOW, Input.CAPTURE_FAILED): End(Status.CANCELLED, CancelReason.PAYMENT_DECLINED),
+    # After a restore, answers are read again from several topics, in any order. One that comes ahead of its step
+    # proves that the steps before it were taken. Dropping it would refund a parcel that has left.
+    (Step.WINDOW, Input.CAPTURED): Go(Step.SHIPPING, CreateShipment),
+    (Step.WINDOW, Input.SHIPMENT_CREATED): End(Status.SHIPPED),
+    (Step.WINDOW, Input.SHIPMENT_REFUSED): Go(Step.REFUNDING_REFUSED, RefundPayment),
+    (Step.WINDOW, Input.SHIPMENT_CANCELLED): Go(Step.REFUNDING_RECALLED, RefundPayment),
+    (Step.CAPTURING, Input.SHIPMENT_CREATED): End(Status.SHIPPED),
+    (Step.CAPTURING, Input.SHIPMENT_REFUSED): Go(Step.REFUNDING_REFUSED, RefundPayment),
+    (Step.CAPTURING, Input.SHIPMENT_CANCELLED): Go(Step.REFUNDING_RECALLED, RefundPayment),
+    (Step.SHIPPING, Input.SHIPMENT_CANCELLED): Go(Step.REFUNDING_RECALLED, RefundPayment),
 }
 
 
 def move_for(order: Order, happened: Input) -> Go | End | None:
     """An order that is pending or has ended is at no step, so nothing moves it."""
     return TABLE.get((Step(order.step), happened)) if order.step else None
+
+
+def can_be_cancelled(order: Order) -> bool:
+    return order.status == Status.PENDING or move_for(order, Input.CUSTOMER_CANCELS) is not None

@@ -8,6 +8,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from contracts.limits import MAX_LINES, MAX_QUANTITY, MAX_SKU_LENGTH
+from orders import saga
 from orders.models import CancelReason, Order, Status
 
 
@@ -44,7 +45,7 @@ class NewOrderSerializer(serializers.Serializer[Any]):
     )
     shipping_address = AddressSerializer(required=False, allow_null=True, help_text="Leave it out for collection.")
     expected_total = serializers.DecimalField(
-        max_digits=8,
+        max_digits=20,  # So that a total over the limit is refused as that.
         decimal_places=2,
         min_value=0,
         required=False,
@@ -75,6 +76,17 @@ class OrderSerializer(serializers.Serializer[Order]):
     currency = serializers.CharField()
     items = serializers.SerializerMethodField()
     created_at = serializers.DateTimeField()
+    cancellable = serializers.SerializerMethodField(help_text="It turns false with no event, when shipping is asked.")
+    for_collection = serializers.SerializerMethodField()
+    tracking_number = serializers.CharField(help_text="Empty until it has shipped, and for collection.")
+    short_skus = serializers.ListField(child=serializers.CharField(), help_text="Those that were out of stock.")
+
+    def get_cancellable(self, order: Order) -> bool:
+        return saga.can_be_cancelled(order)
+
+    def get_for_collection(self, order: Order) -> bool:
+        # An erased order has lost its address.
+        return not (order.shipping_address or order.tracking_number)
 
     @extend_schema_field(serializers.ChoiceField(CancelReason.values, allow_null=True))
     def get_cancel_reason(self, order: Order) -> str | None:

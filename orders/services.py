@@ -1,5 +1,6 @@
 """What happens to an order after checkout. Each step locks it, and publishes the change in the same transaction."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -7,7 +8,9 @@ from uuid import UUID
 from django.conf import settings
 from django.utils import timezone
 
-from contracts.orders import OrderCancelled, OrderConfirmed, OrderEvent, OrderShipped
+from contracts.history import AFTER_A_RESTORE
+from contracts.limits import MAX_NAMED_ITEMS
+from contracts.orders import Item, OrderCancelled, OrderConfirmed, OrderNews, OrderShipped
 from contracts.payments import CapturePayment, RefundPayment
 from contracts.shipping import CancelShipment
 from orders import clock, saga
@@ -18,7 +21,7 @@ from outbox import PermanentError, atomic, caused_by, current_cause, current_job
 
 STATE = (
     *("status", "cancel_reason", "cancelled_by_shop", "confirmed_at", "ended_at", "sequence"),
-    *("stock_reserved", "payment_authorized", "step", "repeats", "due", "cause"),
+    *("stock_reserved", "payment_authorized", "step", "repeats", "due", "cause", "short_skus", "tracking_number"),
 )
 
 
@@ -36,9 +39,10 @@ def record_authorization(order_id: UUID, amount: Decimal) -> None:
     _join(order)
 
 
-def record_refusal(order_id: UUID, reason: CancelReason) -> None:
+def record_refusal(order_id: UUID, reason: CancelReason, short_skus: Sequence[str] = ()) -> None:
     order = _lock(order_id)
     if order.status == Status.PENDING:
+        order.short_skus = list(short_skus)
         _cancel(order, reason)
 
 
@@ -46,7 +50,20 @@ def record_answer(order_id: UUID, answer: Input, tracking_number: str = "") -> N
     """Give the saga the answer to one of its commands."""
     order = _lock(order_id)
     order.cause = current_cause()
+    if order.status == Status.CANCELLED and answer == Input.SHIPMENT_CREATED:
+        raise PermanentError(f"A parcel has left for order {order_id}, which is cancelled. {AFTER_A_RESTORE}")
+    if order.status == Status.PENDING and answer == Input.CAPTURE_FAILED:  # Its hold has expired.
+        _cancel(order, CancelReason.PAYMENT_DECLINED)
+    elif order.status == Status.PENDING and answer != Input.REFUNDED:
+        confirm(order)  # Only a confirmed order sends commands, so a restore has taken this one back.
     _advance(order, answer, tracking_number)
+
+
+def confirm(order: Order) -> None:
+    """Open the cancellation window of a locked order that is pending."""
+    order.stock_reserved = order.payment_authorized = True
+    order.status, order.confirmed_at, order.step, order.due = Status.CONFIRMED, timezone.now(), Step.WINDOW, None
+    _announce(order, OrderConfirmed)
 
 
 @origin("POST /orders/{id}/cancel", publishes=[OrderCancelled])
@@ -89,10 +106,10 @@ def pass_deadline(order: Order) -> None:
 def _lock(order_id: UUID) -> Order:
     # Answers come on different topics. Unlocked, each could miss the other, or overwrite a cancellation.
     try:
-        return Order.objects.select_for_update().defer("items").get(id=order_id)
+        return Order.objects.select_for_update().get(id=order_id)
     except Order.DoesNotExist:
         # An order commits with its first event, so no answer can arrive ahead of it, and waiting would not help.
-        raise PermanentError(f"There is no order {order_id}.") from None
+        raise PermanentError(f"There is no order {order_id}. {AFTER_A_RESTORE}") from None
 
 
 def _join(order: Order) -> None:
@@ -101,8 +118,7 @@ def _join(order: Order) -> None:
         return  # A late answer revives nothing. Its sender lets go when it reads OrderCancelled.
     order.cause = current_cause()
     if order.stock_reserved and order.payment_authorized:
-        order.status, order.confirmed_at, order.step, order.due = Status.CONFIRMED, timezone.now(), Step.WINDOW, None
-        _announce(order, OrderConfirmed)
+        confirm(order)
         if settings.FULFILMENT_DELAY:
             close_window.enqueue(order.id, run_after=settings.FULFILMENT_DELAY, key=order.id)
         else:
@@ -119,6 +135,7 @@ def _advance(order: Order, happened: Input, tracking_number: str = "") -> None:
             order.step, order.due = step, clock.after(settings.ORDER_DEADLINE)
             order.save(update_fields=STATE)
         case saga.End(Status.SHIPPED):
+            order.tracking_number = tracking_number
             _end(order, Status.SHIPPED, OrderShipped, tracking_number=tracking_number)
         case saga.End(Status.CANCELLED, CancelReason() as reason):
             _cancel(order, reason)
@@ -128,16 +145,18 @@ def _cancel(order: Order, reason: CancelReason) -> None:
     if order.step == Step.WINDOW:
         close_window.cancel(order.id)
     order.cancel_reason = reason
-    _end(order, Status.CANCELLED, OrderCancelled, reason=reason.value, by_shop=order.cancelled_by_shop)
+    short = set(order.short_skus)
+    names = tuple(item["name"] for item in order.items if item["sku"] in short)[:MAX_NAMED_ITEMS]
+    _end(order, Status.CANCELLED, OrderCancelled, reason=reason.value, by_shop=order.cancelled_by_shop, short_of=names)
 
 
-def _end(order: Order, status: Status, kind: type[OrderEvent], **fields: Any) -> None:
+def _end(order: Order, status: Status, kind: type[OrderNews], **fields: Any) -> None:
     order.status, order.ended_at = status, timezone.now()
     order.step, order.repeats, order.due = "", 0, None
     _announce(order, kind, **fields)
 
 
-def _announce(order: Order, kind: type[OrderEvent], **fields: Any) -> None:
+def _announce(order: Order, kind: type[OrderNews], **fields: Any) -> None:
     """Save a change of status together with its event."""
     event = kind(
         order_id=order.id,
@@ -145,6 +164,8 @@ def _announce(order: Order, kind: type[OrderEvent], **fields: Any) -> None:
         customer_email=order.customer_email,
         total=order.total,
         currency=order.currency,
+        items=tuple(Item(name=item["name"], quantity=item["quantity"]) for item in order.items[:MAX_NAMED_ITEMS]),
+        more_items=max(len(order.items) - MAX_NAMED_ITEMS, 0),
         **fields,
     )
     order.sequence = publish(event, using="orders").sequence

@@ -1,18 +1,17 @@
 """The calls to Stripe. Each gives the PaymentIntent as it now is, or raises `Declined` or `TryAgain`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import timedelta
-from functools import cache
+from datetime import datetime, timedelta
 
 import stripe
-from django.conf import settings
+from stripe.params import PaymentIntentListParams
 
-from outbox import tracing
 from payments.models import Payment
+from payments.stripe_client import calling
 
-CONNECT_TIMEOUT = 2
+CLOCK_MARGIN = timedelta(seconds=10)  # By which our clock may be ahead of the gateway's.
+PAGE = 100
 
 
 @dataclass(frozen=True)
@@ -29,37 +28,28 @@ class Intent:
     status: str
     reason: str  # Why it was declined or cancelled.
     cents_received: int
+    order_id: str
     refunds: tuple[Refund, ...] | None = None  # Newest first. None until they have been asked for.
+    dispute: str = ""  # Its status. Empty until it has been asked for, and if there is none.
 
     @property
     def refunded(self) -> bool:
         paid_back = sum(refund.cents for refund in self.refunds or () if refund.status == "succeeded")
         return 0 < self.cents_received <= paid_back
 
-
-class Declined(Exception):
-    """The gateway will never authorize this payment. The text is its code for why."""
-
-
-class TryAgain(Exception):
-    """The call may or may not have had its effect."""
-
-    def __init__(
-        self, message: str, *, key_is_spent: bool = False, may_take_days: bool = False, retry_after: str | None = None
-    ) -> None:
-        super().__init__(message)
-        self.may_take_days = may_take_days
-        self.key_is_spent = key_is_spent
-        self.retry_after = retry_after
+    @property
+    def has_money(self) -> bool:
+        return self.status in ("requires_capture", "succeeded")
 
 
-def create(payment: Payment) -> Intent:
+def create(payment: Payment, customer: str) -> Intent:
     """Make the intent unconfirmed: it can hold no money until its id is safely stored."""
-    with _calling("create") as client:
+    with calling("create") as client:
         intent = client.v1.payment_intents.create(
             {
                 "amount": int(payment.amount * 100),
                 "currency": payment.currency.lower(),
+                "customer": customer,  # The gateway then refuses a card that another customer has saved.
                 "capture_method": "manual",
                 "allowed_payment_method_types": ["card"],
                 "payment_method": payment.payment_method,
@@ -71,12 +61,29 @@ def create(payment: Payment) -> Intent:
 
 
 def retrieve(payment: Payment) -> Intent:
-    with _calling("retrieve", can_decline=False) as client:
+    with calling("retrieve", can_decline=False) as client:
         return _read(client.v1.payment_intents.retrieve(payment.intent_id))
 
 
+def list_intents(since: datetime) -> Iterator[list[Intent]]:
+    """Pages of all intents from that time on, newest first. A search by metadata would lag by up to an hour."""
+    query: PaymentIntentListParams = {"created": {"gte": int((since - CLOCK_MARGIN).timestamp())}, "limit": PAGE}
+    while True:
+        with calling("list intents", can_decline=False) as client:
+            page = client.v1.payment_intents.list(query)
+        yield [_read(intent) for intent in page.data]
+        if not page.has_more:
+            return
+        query["starting_after"] = page.data[-1].id
+
+
+def in_use(intents: Iterable[Intent]) -> Intent | None:
+    """Of one order's intents, newest first: the one that has money on it, or else the newest."""
+    return max(intents, key=lambda intent: intent.has_money, default=None)
+
+
 def confirm(payment: Payment) -> Intent:
-    with _calling("confirm") as client:
+    with calling("confirm") as client:
         # No customer is present to answer a 3-D Secure challenge, so a card that asks for one is declined.
         intent = client.v1.payment_intents.confirm(
             payment.intent_id, {"error_on_requires_action": True}, _key(payment, "confirm")
@@ -85,21 +92,27 @@ def confirm(payment: Payment) -> Intent:
 
 
 def cancel(payment: Payment) -> Intent:
-    with _calling("cancel", can_decline=False) as client:
+    with calling("cancel", can_decline=False) as client:
         return _read(client.v1.payment_intents.cancel(payment.intent_id, options=_key(payment, "cancel")))
 
 
 def capture(payment: Payment) -> Intent:
     # A refusal is judged by the retrieval that follows it: only the intent's status shows that the hold is gone.
-    with _calling("capture", can_decline=False) as client:
+    with calling("capture", can_decline=False) as client:
         return _read(client.v1.payment_intents.capture(payment.intent_id, options=_key(payment, "capture")))
 
 
 def list_refunds(intent: Intent) -> Intent:
     """A refund whose reply was lost has no id to retrieve, and leaves its intent's status unchanged."""
-    with _calling("list refunds", can_decline=False) as client:
-        page = client.v1.refunds.list({"payment_intent": intent.id, "limit": 100})
+    with calling("list refunds", can_decline=False) as client:
+        page = client.v1.refunds.list({"payment_intent": intent.id, "limit": PAGE})
         return replace(intent, refunds=tuple(map(_read_refund, page.data)))
+
+
+def list_disputes(intent: Intent) -> Intent:
+    with calling("list disputes", can_decline=False) as client:
+        statuses = [str(it.status) for it in client.v1.disputes.list({"payment_intent": intent.id}).data]
+        return replace(intent, dispute="lost" if "lost" in statuses else next(iter(statuses), ""))
 
 
 def refund(payment: Payment, intent: Intent) -> Intent:
@@ -107,7 +120,7 @@ def refund(payment: Payment, intent: Intent) -> Intent:
     earlier = intent.refunds or ()
     # The key of a refund that has failed would only replay its first answer.
     key = _key(payment, f"refund-after-{earlier[0].id}" if earlier else "refund")
-    with _calling("refund", can_decline=False) as client:
+    with calling("refund", can_decline=False) as client:
         made = client.v1.refunds.create(
             {"payment_intent": intent.id, "metadata": {"order_id": str(payment.order_id)}}, key
         )
@@ -120,42 +133,10 @@ def _key(payment: Payment, operation: str) -> stripe.RequestOptions:
 
 def _read(intent: stripe.PaymentIntent) -> Intent:
     reason = getattr(intent.last_payment_error, "code", None) or intent.cancellation_reason or intent.status
-    return Intent(intent.id, intent.status, reason, intent.amount_received)
+    order_id = getattr(intent.metadata, "order_id", "")
+    return Intent(intent.id, intent.status, reason, intent.amount_received, order_id)
 
 
 def _read_refund(refund: stripe.Refund) -> Refund:
     reason = getattr(refund, "failure_reason", None) or getattr(refund, "pending_reason", None) or "no reason given"
     return Refund(refund.id, str(refund.status), refund.amount, reason)
-
-
-@contextmanager
-def _calling(operation: str, *, can_decline: bool = True) -> Iterator[stripe.StripeClient]:
-    if not (settings.STRIPE_API_BASE and settings.STRIPE_API_KEY):
-        raise TryAgain("Set STRIPE_API_BASE and STRIPE_API_KEY.")
-    try:
-        with tracing.call(f"gateway {operation}"):
-            yield _client(settings.STRIPE_API_BASE, settings.STRIPE_API_KEY, settings.STRIPE_TIMEOUT)
-    except stripe.AuthenticationError:
-        raise TryAgain("The gateway refused STRIPE_API_KEY.") from None  # Stripe's own text quotes part of the key.
-    except stripe.StripeError as error:
-        if can_decline and _is_about_the_payment(error):
-            raise Declined(error.code or "invalid_request") from error
-        text = " ".join(str(error).split()).replace(settings.STRIPE_API_KEY, "[STRIPE_API_KEY]")
-        # A key that replays an error will do nothing else for as long as the gateway remembers it.
-        headers = error.headers or {}
-        replayed, wait = headers.get("Idempotent-Replayed") == "true", headers.get("Retry-After")
-        raise TryAgain(f"{type(error).__name__}: {text}", key_is_spent=replayed, retry_after=wait) from error
-
-
-def _is_about_the_payment(error: stripe.StripeError) -> bool:
-    """Any other error is an outage or a mistake of ours, and neither is a reason to turn a customer away."""
-    if isinstance(error, stripe.InvalidRequestError):
-        return error.param in ("payment_method", "amount")
-    return isinstance(error, stripe.CardError)
-
-
-@cache
-def _client(base: str, key: str, timeout: timedelta) -> stripe.StripeClient:
-    # The SDK's own retries would outlast the lease. Its HTTP client keeps a connection for each thread.
-    http = stripe.RequestsClient(timeout=(CONNECT_TIMEOUT, timeout.total_seconds()))
-    return stripe.StripeClient(key, base_addresses={"api": base}, max_network_retries=0, http_client=http)

@@ -8,12 +8,13 @@ from contracts.payments import (
     PaymentEvent,
     PaymentFailed,
     PaymentRefunded,
+    PaymentRefundFailed,
     PaymentRequested,
     PaymentVoided,
     RefundPayment,
 )
-from outbox import Consumer, endings
-from payments import services
+from outbox import Consumer, current_record, endings
+from payments import reviews, services  # noqa: F401 - Importing reviews declares its job.
 from payments.jobs import settle
 from payments.models import ENDED, Payment
 
@@ -35,6 +36,7 @@ def authorize_payment(event: OrderCreated) -> None:
         amount=event.total,
         currency=event.currency,
         payment_method=event.payment_method,
+        ordered_at=current_record().timestamp,
     )
 
 
@@ -66,6 +68,7 @@ def erase_customer(event: CustomerErased) -> None:
     PaymentCaptureFailed,
     PaymentVoided,
     PaymentRefunded,
+    PaymentRefundFailed,
 )
 def repair_cache(event: PaymentEvent) -> None:
     services.repair_cache(event.order_id)

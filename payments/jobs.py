@@ -3,16 +3,21 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from uuid import UUID
 
 from django.conf import settings
+from django.utils import timezone
 
 from outbox import RetryAfter, caused_by, current_job, job
-from payments import gateway, outcomes
-from payments.gateway import Declined, Intent, TryAgain
+from payments import customers, gateway, outcomes
+from payments.gateway import Intent
 from payments.models import Payment, Status, Wanted
+from payments.stripe_client import Declined, Disputed, TryAgain
 
 LONGEST_REFUND_WAIT = 3600  # Seconds. A closed card must not collect a failed refund every few seconds.
+KEY_LIFETIME = timedelta(hours=23)  # The gateway remembers an idempotency key for 24.
+LOST_DISPUTE = "A lost dispute"
 CANCELLABLE = ("requires_payment_method", "requires_confirmation", "requires_action", "requires_capture")
 
 
@@ -34,7 +39,7 @@ def settle(order_id: UUID) -> None:
 def _call(payment: Payment, intent: Intent | None) -> Intent | None:
     """Make the next call. `intent` is what the gateway last said during this attempt."""
     if not payment.intent_id:
-        return None if payment.wanted == Wanted.NOTHING else gateway.create(payment)
+        return _find_or_create(payment)
     if intent is None and payment.wanted == Wanted.CAPTURED and current_job().attempt == 1:
         # A hold cannot be captured twice, so this needs no look first. A refusal brings the next attempt to that look.
         return gateway.capture(payment)
@@ -54,17 +59,45 @@ def _call(payment: Payment, intent: Intent | None) -> Intent | None:
     raise TryAgain(f"The PaymentIntent is {intent.status}, and the order wants: {payment.wanted}.")
 
 
+def _find_or_create(payment: Payment) -> Intent | None:
+    """A restored database may have lost an intent's id. Ask the gateway, unless the creation's key would find it."""
+    is_wanted, since = payment.wanted != Wanted.NOTHING, payment.ordered_at or payment.created_at
+    if not is_wanted or payment.key_generation > 1 or timezone.now() - since > KEY_LIFETIME:
+        found = []
+        for page in gateway.list_intents(since):
+            found += [intent for intent in page if intent.order_id == str(payment.order_id)]
+            with current_job().checkpoint():  # Renews the lease.
+                pass
+        if found or not is_wanted:
+            return gateway.in_use(found)
+    return gateway.create(payment, customers.id_at_gateway(payment.customer_id))
+
+
 def _pay_back(payment: Payment, intent: Intent) -> Intent:
     """Ask for a refund only when the gateway's own list shows that none is under way."""
     if intent.refunds is None:
         return gateway.list_refunds(intent)
     unfinished = [refund for refund in intent.refunds if refund.status not in ("succeeded", "failed", "canceled")]
     if not unfinished:
-        intent = gateway.refund(payment, intent)
+        try:
+            intent = gateway.refund(payment, intent)
+        except Disputed:
+            return _await_dispute(payment, gateway.list_disputes(intent))
         if intent.refunded:
             return intent
     refund = (unfinished or intent.refunds or ())[0]
     raise TryAgain(f"The refund {refund.id} is {refund.status}: {refund.reason}.", may_take_days=True)
+
+
+def _await_dispute(payment: Payment, intent: Intent) -> Intent:
+    """If we lose, the bank has repaid the customer. If we win, the charge can be refunded again."""
+    if intent.dispute == "lost":
+        return intent
+    with _locked(payment.order_id) as latest:
+        latest.dispute = intent.dispute
+    # The key now replays the refusal, so a dispute that we have won needs another one, and no pause.
+    wait = None if intent.dispute == "won" else LONGEST_REFUND_WAIT
+    raise TryAgain(f"The charge is disputed: {intent.dispute}.", key_is_spent=True, retry_after=wait)
 
 
 def _observe(order_id: UUID, intent: Intent | None) -> Payment:
@@ -72,13 +105,16 @@ def _observe(order_id: UUID, intent: Intent | None) -> Payment:
     with _locked(order_id) as payment:
         if payment.settled:
             return payment
-        if intent is None:  # No intent was ever stored, so none was ever confirmed.
+        if intent is None:  # The gateway lists none. One that is still being made will never be confirmed.
             return _conclude(payment, Status.VOIDED)
         payment.intent_id = intent.id
         match payment.wanted, intent.status:
             case Wanted.NOTHING, "canceled":
                 _conclude(payment, Status.VOIDED)
             case Wanted.NOTHING, "succeeded" if intent.refunded:
+                _conclude(payment, Status.REFUNDED)
+            case Wanted.NOTHING, "succeeded" if intent.dispute == "lost":
+                payment.dispute, payment.repaid_by = intent.dispute, LOST_DISPUTE
                 _conclude(payment, Status.REFUNDED)
             case Wanted.AUTHORIZED, "requires_capture" | "succeeded":
                 _conclude(payment, Status.AUTHORIZED)

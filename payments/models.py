@@ -1,3 +1,4 @@
+from django.core.validators import RegexValidator
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
@@ -17,8 +18,10 @@ class Status(models.TextChoices):
     REFUNDED = "refunded"
 
 
-HOLDS_NOTHING = (Status.FAILED, Status.CAPTURE_FAILED, Status.VOIDED, Status.REFUNDED)  # Each is final.
+HOLDS_NOTHING = (Status.FAILED, Status.CAPTURE_FAILED, Status.VOIDED, Status.REFUNDED)  # Only a refund is undone.
 ENDED = Q(status__in=(Status.CAPTURED, *HOLDS_NOTHING))  # A refund leads from one of these to another.
+
+OPEN_DISPUTE = Q(dispute__in=("needs_response", "under_review", "warning_needs_response", "warning_under_review"))
 
 
 class Wanted(models.TextChoices):
@@ -38,6 +41,7 @@ class Payment(HandedOver):
     currency = models.CharField(max_length=3)
     payment_method = models.TextField(blank=True)
     created_at = models.DateTimeField(db_default=Now(), db_index=True)
+    ordered_at = models.DateTimeField(null=True, blank=True, help_text="Far before its creation, after a restore.")
 
     wanted = models.CharField(max_length=16, choices=Wanted)
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING)
@@ -46,11 +50,14 @@ class Payment(HandedOver):
 
     intent_id = models.TextField("PaymentIntent", blank=True)
     key_generation = models.PositiveIntegerField(default=1, help_text="Part of each idempotency key.")
+    dispute = models.TextField(blank=True, db_default="", default="", help_text="Its status at the gateway.")
+    repaid_by = models.TextField(blank=True, db_default="", default="", help_text="If not by a refund.")
 
     class Meta:
         indexes = [
             *HandedOver.Meta.indexes,
             models.Index(name="payment_by_intent", fields=["intent_id"]),
+            models.Index(name="payment_disputed", fields=["dispute"], condition=~Q(dispute="")),
             models.Index(
                 name="payment_unpaid",
                 fields=["status", "created_at"],
@@ -75,3 +82,36 @@ class Payment(HandedOver):
     @property
     def settled(self) -> bool:
         return self.status in (self.wanted, *HOLDS_NOTHING)
+
+    @property
+    def owes_refund(self) -> bool:
+        """A cancellation can cross a capture, so the status need not be `captured`."""
+        return self.wanted == Wanted.NOTHING and bool(self.intent_id) and not self.settled
+
+
+class Customer(models.Model):
+    """A customer's id at the gateway, to which their saved cards belong."""
+
+    customer_id = models.BigIntegerField(primary_key=True, help_text="The user's id.")
+    gateway_id = models.CharField(
+        "id at the gateway",
+        max_length=255,
+        unique=True,
+        validators=[RegexValidator(r"\Acus_\w+\Z", "A customer's id at Stripe starts with cus_.")],
+    )
+
+    def __str__(self) -> str:
+        return f"Customer {self.customer_id}"
+
+
+class WebhookEvent(models.Model):
+    """One that the gateway has sent about a PaymentIntent. The row makes a repeat do nothing."""
+
+    id = models.TextField(primary_key=True)
+    type = models.TextField()
+    intent_id = models.TextField("PaymentIntent", db_index=True)
+    order_id = models.UUIDField(null=True, blank=True, help_text="Empty if no payment has that PaymentIntent.")
+    received_at = models.DateTimeField(db_default=Now(), db_index=True)
+
+    def __str__(self) -> str:
+        return self.id

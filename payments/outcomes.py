@@ -25,5 +25,15 @@ def announce(payment: Payment, outcome: Status) -> None:
         Status.VOIDED: events.PaymentVoided(order_id=order_id),
         Status.REFUNDED: events.PaymentRefunded(order_id=order_id, amount=amount),
     }[outcome]
+    _publish(payment, event)
+
+
+def undo_refund(payment: Payment, reason: str) -> None:
+    """No message has asked for the next refund, so it starts a chain of its own."""
+    payment.status, payment.failure_reason, payment.cause = Status.CAPTURED, reason, ""
+    _publish(payment, events.PaymentRefundFailed(order_id=payment.order_id, reason=reason))
+
+
+def _publish(payment: Payment, event: events.PaymentEvent) -> None:
     payment.version = publish(event, using="payments").sequence
-    cache.invalidate_on_commit({str(order_id): payment.version})
+    cache.invalidate_on_commit({str(payment.order_id): payment.version})

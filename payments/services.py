@@ -1,18 +1,31 @@
 """What orders ask of payments. Nothing here calls the gateway."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
 from caching import Entry
-from outbox import PermanentError, current_cause, forget
+from contracts.history import AFTER_A_RESTORE
+from outbox import PermanentError, atomic, current_cause, forget
 from payments.jobs import settle
 from payments.models import HOLDS_NOTHING, Payment, Status, Wanted
 from payments.outcomes import announce, cache, conclude
 
 
-def authorize(*, order_id: UUID, customer_id: int, amount: Decimal, currency: str, payment_method: str) -> None:
+class NotRepayable(Exception):
+    pass
+
+
+def authorize(
+    *,
+    order_id: UUID,
+    customer_id: int,
+    amount: Decimal,
+    currency: str,
+    payment_method: str,
+    ordered_at: datetime | None = None,
+) -> None:
     """Record that the amount is to be held. An order that already has a payment, even a voided one, keeps it."""
     if Payment.objects.filter(pk=order_id).exists():
         return
@@ -22,6 +35,7 @@ def authorize(*, order_id: UUID, customer_id: int, amount: Decimal, currency: st
         amount=amount,
         currency=currency,
         payment_method=payment_method,
+        ordered_at=ordered_at,
         wanted=Wanted.AUTHORIZED,
         cause=current_cause(),
     )
@@ -35,7 +49,9 @@ def capture(order_id: UUID) -> None:
     if payment.wanted == Wanted.NOTHING:
         return  # The cancellation came first, and is permanent.
     if payment.status == Status.PENDING:
-        raise PermanentError(f"The payment of order {order_id} cannot be captured before it is authorized.")
+        raise PermanentError(
+            f"The payment of order {order_id} cannot be captured before it is authorized. {AFTER_A_RESTORE}"
+        )
     _want(payment, Wanted.CAPTURED)
     if payment.status in HOLDS_NOTHING:
         announce(payment, Status.CAPTURE_FAILED)
@@ -59,6 +75,19 @@ def cancel(*, order_id: UUID, customer_id: int, amount: Decimal, currency: str) 
         # The order's creation was set aside as a dead letter. This row stops a replay of it from charging.
         payment = Payment(order_id=order_id, customer_id=customer_id, amount=amount, currency=currency)
     _let_go(payment)
+
+
+@atomic("payments")
+def mark_as_repaid(order_id: UUID, *, by: str) -> None:
+    """End a refund that the gateway cannot make, since staff have paid the customer in another way."""
+    payment = _lock(order_id)
+    if not payment.owes_refund:
+        raise NotRepayable("No refund is owed.")
+    if not settle.cancel(order_id):
+        raise NotRepayable("A call to the gateway is under way, and may refund it. Try again in a moment.")
+    payment.repaid_by, payment.failure_reason = by, ""
+    conclude(payment, Status.REFUNDED)
+    _save(payment)
 
 
 def erase(order_ids: list[UUID]) -> None:
@@ -89,7 +118,7 @@ def unattended_for() -> timedelta:
 def _lock(order_id: UUID) -> Payment:
     payment = Payment.objects.select_for_update().filter(pk=order_id).first()
     if payment is None:
-        raise PermanentError(f"Order {order_id} has no payment.")
+        raise PermanentError(f"Order {order_id} has no payment. {AFTER_A_RESTORE}")
     return payment
 
 
@@ -101,8 +130,8 @@ def _want(payment: Payment, wanted: Wanted) -> None:
 
 def _let_go(payment: Payment) -> None:
     _want(payment, Wanted.NOTHING)
-    # Without an intent the gateway cannot hold anything. A running job may be making one, and will cancel it.
-    if not (payment.settled or payment.intent_id) and (payment.due_at is None or settle.cancel(payment.order_id)):
+    # The lack of an intent's id proves nothing, since a restore may have lost it. The job asks the gateway.
+    if not payment.settled and (payment._state.adding or not payment.amount):
         conclude(payment, Status.REFUNDED if payment.status == Status.CAPTURED else Status.VOIDED)
     _save(payment)
 

@@ -1,6 +1,6 @@
 from contracts.customers import CustomerErased
 from contracts.shipping import CancelShipment, CreateShipment, ShipmentCancelled, ShipmentCreated, ShipmentRefused
-from outbox import Consumer, endings
+from outbox import Consumer, current_record, endings
 from shipping import services
 from shipping.jobs import book
 from shipping.models import Shipment, Status
@@ -15,7 +15,7 @@ OUTCOMES = [ShipmentCreated, ShipmentRefused, ShipmentCancelled]
 
 @consumer.on(CreateShipment, publishes=OUTCOMES, enqueues=[book])
 def create_shipment(command: CreateShipment) -> None:
-    services.create(order_id=command.order_id, address=command.address)
+    services.create(order_id=command.order_id, address=command.address, asked_at=current_record().timestamp)
 
 
 @consumer.on(CancelShipment, publishes=OUTCOMES)

@@ -1,7 +1,11 @@
 """What orders ask of shipping. Nothing here calls the carrier."""
 
 from dataclasses import asdict
+from datetime import datetime
 from uuid import UUID
+
+from django.conf import settings
+from django.utils import timezone
 
 from contracts.orders import Address
 from outbox import forget
@@ -10,12 +14,14 @@ from shipping.models import Shipment, Status
 from shipping.outcomes import announce, conclude
 
 
-def create(*, order_id: UUID, address: Address | None) -> None:
+def create(*, order_id: UUID, address: Address | None, asked_at: datetime | None = None) -> None:
     """Record that a parcel is to be booked. An order that already has a shipment, even a cancelled one, keeps it."""
     if shipment := _locked(order_id):
         announce(shipment)
     elif address:
-        Shipment.objects.create(order_id=order_id, address=asdict(address))
+        # A command so old may have been carried out before a restore, and its CancelShipment may be next.
+        maybe_booked = asked_at is not None and timezone.now() - asked_at > settings.ORDER_DEADLINE
+        Shipment.objects.create(order_id=order_id, address=asdict(address), carrier_asked=maybe_booked)
         book.enqueue(order_id, key=order_id)
     else:
         conclude(Shipment(order_id=order_id), Status.CREATED)

@@ -17,7 +17,7 @@ from stack.logs import tail
 from stack.processes import PROCESSES
 from stack.progress import console, step
 from stack.runtime import Stack, check_names
-from stack.servers import kafka
+from stack.servers import kafka, registry
 
 PROGRAM = os.environ.get("ORDERBOX_COMMAND", "orderbox stack")
 SUMMARY = """
@@ -29,6 +29,7 @@ Sample order {order.id} is {order.status} ({order.total} {order.currency}).
   Mail      {mail}
   Kafka     {kafka}  ({broker})
   Relay     {relay}
+  Registry  {registry}
   Env file  {env_file}
 
 Place an order of your own:
@@ -48,6 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
     up = command("up", help="install and start everything, and follow a sample order")
     up.add_argument("--broker", choices=["kafka", "memory"], help="default: kafka, if it can be installed")
     up.add_argument("--relay", choices=["polling", "debezium"], help="default: as before, and at first polling")
+    up.add_argument("--registry", choices=registry.KINDS, help="for a new stack; default: apicurio on Apache Kafka")
     command("down", help="stop everything")
     command("reset", help="stop everything and delete this stack's data")
     command("status", help="list the processes").add_argument("--json", action="store_true")
@@ -67,8 +69,8 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def up(stack: Stack, broker: str | None, relay: str | None) -> None:
-    order = stack.up(broker, relay)
+def up(stack: Stack, options: argparse.Namespace) -> None:
+    order = stack.up(options.broker, options.relay, options.registry)
     env = stack.env
     print(
         SUMMARY.format(
@@ -80,6 +82,7 @@ def up(stack: Stack, broker: str | None, relay: str | None) -> None:
             kafka=env["KAFKA_BOOTSTRAP_SERVERS"],
             broker="the in-memory broker, which forgets on restart" if "KAFKA_API_VERSION" in env else "Apache Kafka",
             relay=env["OUTBOX_RELAY"],
+            registry="Apicurio" if stack.home.load().registry else "the stand-in",
             env_file=shlex.quote(str(stack.home.env_file)),
             program=PROGRAM,
         ),
@@ -137,7 +140,7 @@ def run(argv: Sequence[str]) -> int:
     stack = Stack()
     match options.command:
         case "up":
-            up(stack, options.broker, options.relay)
+            up(stack, options)
         case "down":
             with step("Stopping everything"):
                 stack.down()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from config.services import SERVICES
 from stack.home import Home, State
+from stack.servers import registry
 
 SOURCE_ROOT = Path(__file__).resolve().parent.parent
 
@@ -33,12 +34,13 @@ def generate(state: State) -> dict[str, str]:
         "REDIS_URL": f"redis://:{state.secret('redis')}@{state.address('redis')}/0",
         "KAFKA_BOOTSTRAP_SERVERS": state.bootstrap_servers(),
         **({"KAFKA_API_VERSION": "2.3"} if state.broker == "memory" else {}),
-        "SCHEMA_REGISTRY_URL": f"http://orderbox:{state.secret('registry')}@{state.address('registry')}",
+        "SCHEMA_REGISTRY_URL": registry.url(state),
         "OUTBOX_RELAY": state.relay,
         "CONNECT_URL": f"http://{state.address('connect')}",
         "DEBEZIUM_PASSWORD": state.secret("debezium"),
         "STRIPE_API_BASE": f"http://{state.address('gateway')}",
         "STRIPE_API_KEY": f"sk_test_{state.secret('gateway')}",
+        "STRIPE_WEBHOOK_SECRET": f"whsec_{state.secret('webhooks')}",
         "EMAIL_URL": f"smtp://{state.address('smtp')}",
         "MAILPIT_URL": f"http://{state.address('mail')}",
     }

@@ -20,6 +20,7 @@ class State:
     broker: str | None = None
     brokers: list[str] = field(default_factory=lambda: ["kafka"])
     relay: str = "polling"
+    registry: str | None = None
     ports: dict[str, int] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
 
@@ -72,7 +73,9 @@ class Home:
         return State(**json.loads(self.state_file.read_text()))
 
     def save(self, state: State) -> None:
-        write_private(self.state_file, json.dumps(asdict(state), indent=2))
+        write_private(
+            self.state_file, json.dumps({name: it for name, it in asdict(state).items() if it is not None}, indent=2)
+        )
 
     def read_env(self) -> dict[str, str]:
         lines = self.env_file.read_text().splitlines() if self.env_file.exists() else []

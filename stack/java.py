@@ -13,7 +13,8 @@ from stack.errors import InstallError
 from stack.logs import with_log
 
 OLDEST_JAVA = 17
-COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+DEPENDENCY_PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
+COPY_DEPENDENCIES = f"{DEPENDENCY_PLUGIN}:copy-dependencies"
 DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
 POM = """<project>
   <modelVersion>4.0.0</modelVersion>
@@ -43,6 +44,15 @@ def executable() -> Path:
 
 def libraries(name: str, title: str, artifacts: Sequence[str]) -> Path:
     """A directory with the jars of these `group:artifact:version` coordinates and of all that they need."""
+    return _fetched(name, title, artifacts, artifacts, COPY_DEPENDENCIES)
+
+
+def unpacked(name: str, title: str, archive: str) -> Path:
+    """A directory with the contents of the archive `group:artifact:version:type:classifier`."""
+    return _fetched(name, title, [archive], [], f"-Dartifact={archive}", f"{DEPENDENCY_PLUGIN}:unpack")
+
+
+def _fetched(name: str, title: str, recipe: Sequence[str], artifacts: Sequence[str], *goal: str) -> Path:
     installed = installed_home()
     maven = shutil.which("mvn") if installed else None
     java_home = installed or downloaded_home()
@@ -65,6 +75,6 @@ def libraries(name: str, title: str, artifacts: Sequence[str]) -> Path:
             run(java_home / "bin" / "java", Path(__file__).with_name("TrustStore.java"), authorities, "trusted.jks")
             options.append("-Djavax.net.ssl.trustStore=trusted.jks")
         # Without --update-snapshots, Maven remembers a failed download for a day.
-        run(maven, "--batch-mode", "--strict-checksums", "--update-snapshots", *options, COPY_DEPENDENCIES)
+        run(maven, "--batch-mode", "--strict-checksums", "--update-snapshots", *options, *goal)
 
-    return downloads.cached(name, title, artifacts, fill) / "jars"
+    return downloads.cached(name, title, recipe, fill) / "jars"

@@ -10,7 +10,7 @@ from stack.environment import SOURCE_ROOT, search_path
 from stack.home import Home, State
 from stack.launch import Command
 from stack.ports import HOST
-from stack.servers import connect, kafka, mail, postgres, redis
+from stack.servers import connect, kafka, mail, postgres, redis, registry
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,14 @@ def answers(port: str, path: str = "/healthz") -> Callable[[State], bool]:
     return probe
 
 
+def prepare_registry(home: Home, state: State) -> Command:
+    if state.registry == registry.APICURIO:
+        return registry.apicurio(state)
+    return python("stack.registry", "--port", "{registry}", "--data", "data/registry.sqlite3")(home, state)
+
+
+WEBHOOKS = f"http://{HOST}:{{web}}/webhooks/stripe"
+
 # What the application talks to. These start before the migrations, and are all that the tests need.
 SERVERS = (
     # On SIGTERM, PostgreSQL would wait for its clients to leave.
@@ -55,14 +63,14 @@ SERVERS = (
     Process("kafka", kafka.prepare, kafka.is_ready, ports=("kafka", "kafka-controller")),
     Process(
         "gateway",
-        python("stack.gateway", "--port", "{gateway}", "--data", "data/gateway.sqlite3"),
+        python("stack.gateway", "--port={gateway}", "--data=data/gateway.sqlite3", f"--webhooks={WEBHOOKS}"),
         answers("gateway"),
         ports=("gateway",),
     ),
     Process(
         "registry",
-        python("stack.registry", "--port", "{registry}", "--data", "data/registry.sqlite3"),
-        answers("registry"),
+        prepare_registry,
+        lambda state: answers("registry", registry.health_path(state))(state),
         ports=("registry",),
     ),
     Process(

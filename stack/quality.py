@@ -20,6 +20,7 @@ from stack.home import Home
 from stack.progress import console
 from stack.runtime import Stack
 from stack.servers import postgres
+from stack.servers.registry import STAND_IN
 
 TESTS_FAILED, NO_TESTS = 1, 5  # Exit statuses of pytest.
 CHECKS = {
@@ -117,11 +118,11 @@ def _pytest_on_newest(options: Sequence[str], variables: dict[str, str], *, requ
 def _test_servers() -> Iterator[Stack]:
     if kept := os.environ.get("ORDERBOX_TEST_HOME"):
         stack = Stack(kept)
-        stack.up_servers()
+        stack.up_servers(registry=STAND_IN)
         yield stack
         return
     with Stack.temporary() as stack:
-        stack.up_servers()
+        stack.up_servers(registry=STAND_IN)  # It starts at once. The slow tests' own stacks have Apicurio.
         with postgres.connect(stack.home.load()) as server:
             server.execute("ALTER SYSTEM SET fsync = off")  # Its data need not outlast a crash of the machine.
             server.execute("SELECT pg_reload_conf()")

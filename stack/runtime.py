@@ -18,6 +18,7 @@ from stack.logs import with_log
 from stack.processes import CONNECT, STANDARD, Layout
 from stack.progress import step
 from stack.servers import connect, kafka, postgres
+from stack.servers import registry as registries
 from stack.supervision import Status, Supervisor
 
 START_SECONDS = 120
@@ -56,12 +57,12 @@ class Stack:
     def status(self) -> dict[str, Status]:
         return self._supervisor.status()
 
-    def up(self, broker: str | None = None, relay: str | None = None) -> sample.Order:
+    def up(self, broker: str | None = None, relay: str | None = None, registry: str | None = None) -> sample.Order:
         """Starts whatever is not running, and returns a sample order that has been through all of it.
 
         The stack keeps its relay until another is named.
         """
-        self.up_servers(broker, for_application=True)
+        self.up_servers(broker, registry, for_application=True)
         with locked(self.home.path):
             with step("Migrating"):
                 self._run_logged("migrate", "config", "migrate_all")
@@ -74,7 +75,9 @@ class Stack:
             with step("Following a sample order"):
                 return sample.Shop(self.env, between_tries=CrashWatch(self, self.layout.processes).check).follow_order()
 
-    def up_servers(self, broker: str | None = None, *, for_application: bool = False) -> None:
+    def up_servers(
+        self, broker: str | None = None, registry: str | None = None, *, for_application: bool = False
+    ) -> None:
         """Installs and starts the servers alone, with empty databases if they are new.
 
         A supervisor that lacks a process is replaced, which restarts the servers. Checkouts with different consumers
@@ -84,7 +87,7 @@ class Stack:
             self.home.path.mkdir(mode=0o711, parents=True, exist_ok=True)
         with locked(self.home.path):
             self.home.create()
-            state = self._configure(broker, for_application)
+            state = self._configure(broker, registry, for_application)
             for process in self.layout.processes.values():
                 if process is not CONNECT:
                     process.prepare(self.home, state).save(self.home, process.name)
@@ -176,9 +179,10 @@ class Stack:
             raise StackError(f"manage.py {' '.join(arguments)} failed:\n\n{result.stdout}{result.stderr}")
         return result
 
-    def _configure(self, broker: str | None, for_application: bool) -> State:
+    def _configure(self, broker: str | None, registry: str | None, for_application: bool) -> State:
         state = self.home.load()
-        state.broker = kafka.choose_broker(broker, state.broker)
+        broker = kafka.choose_broker(broker, state.broker)
+        state.broker, state.registry = broker, registries.choose(registry, state, broker)
         state.brokers = self.layout.brokers
         names = [supervision.NAME, *(port for process in self.layout.processes.values() for port in process.ports)]
         state.ports = ports.assign(names, kept=state.ports)

@@ -111,6 +111,9 @@ class Audit:
 
     def _judge(self) -> None:
         evidence = self.evidence
+        withdrawn = "records WHERE id IN (SELECT id FROM recovered WHERE outcome = 'discarded')"
+        evidence.sql.execute(f"INSERT OR IGNORE INTO rewritten SELECT key FROM {withdrawn}")
+        evidence.sql.execute(f"DELETE FROM {withdrawn}")
         evidence.derive("retired", event_rules.RETIRED.format(horizon=databases.purge_horizon()))
         evidence.derive("facts", event_rules.FACTS)
         evidence.derive("sent", event_rules.SENT)

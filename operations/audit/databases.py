@@ -13,6 +13,7 @@ from outbox.errors import Unavailable
 from outbox.messages import streams
 
 SERVICES = ("orders", "payments", "inventory", "shipping", "notifications")
+RECOVERY = "(recover)"  # In place of a consumer's name, among the processed ids.
 
 _AT = "date_part('epoch', created_at)"
 _BASKET = """(SELECT string_agg(quantity || ' x ' || sku, ', ' ORDER BY sku COLLATE "C") FROM ({}) line)"""
@@ -58,7 +59,7 @@ SOURCES = {
         ("payments",),
         "payments_payment",
         "order_id",
-        f"status, intent_id, key_generation, due_at IS NOT NULL, version, {_AT}",
+        f"status, intent_id, key_generation, due_at IS NOT NULL, version, repaid_by <> '', {_AT}",
     ),
     "reservations": (("inventory",), "inventory_reservation", "order_id", f"status, {_RESERVED}, {_AT}"),
     "shipments": (("shipping",), "shipping_shipment", "order_id", f"status, {_AT}"),
@@ -117,6 +118,9 @@ def read(evidence: Evidence, *, scoped: bool) -> None:
                 continue
             for keys in evidence.batches(scope):
                 evidence.add(table, rows(alias, f"{query} WHERE {key} = ANY(%s)", keys))
+    for alias in SERVICES:
+        query = "SELECT event_id, outcome FROM outbox_processedevent WHERE consumer = %s"
+        evidence.add("recovered", rows(alias, query, RECOVERY))
 
 
 def purge_horizon() -> float:

@@ -76,10 +76,16 @@ _IMPLIED = """(
 )"""
 _EVENT = "printf('%s #%d (%s)', e.type, e.sequence, e.id)"
 _SAME = "(x.key, x.aggregate) = (e.key, e.aggregate)"
+_SAYS_SO = "(x.type = e.type OR (x.type, e.type) = ('PaymentRefundFailed', 'PaymentCaptured'))"
 _COUNTER = f"coalesce((SELECT max(sequence) FROM counters x WHERE {_SAME}), 0)"
 _PURGED = f"e.key IN retired AND NOT EXISTS (SELECT 1 FROM counters x WHERE {_SAME})"
+# The counter commits with the event, so it vouches for a row that has been purged.
+UNCOMMITTED = f"""((sequence > {_COUNTER} AND NOT ({_PURGED}))
+    OR EXISTS (SELECT 1 FROM events x WHERE {_SAME} AND x.sequence = e.sequence AND x.id <> e.id))"""
 _BLOCKED = f"EXISTS (SELECT 1 FROM events x WHERE {_SAME} AND x.status = 'REFUSED' AND x.sequence <= e.sequence)"
 _PARKED = "SELECT key, at, printf('%s has parked %s (%s): %s', consumer, type, id, state) FROM parked"
+_IS_RETRIED = """(state <> 'dead' AND EXISTS (
+    SELECT 1 FROM parked x WHERE (x.key, x.consumer, x.state) = (parked.key, parked.consumer, 'scheduled')))"""
 
 RULES = (
     Rule(
@@ -90,8 +96,8 @@ RULES = (
                 WHERE NOT in_kafka AND at > horizon(aggregate)""",
             f"""SELECT key, at, printf('the %s is saved, and its %s is in neither an outbox nor Kafka', aggregate, type)
                 FROM facts e
-                WHERE NOT EXISTS (SELECT 1 FROM sent x WHERE {_SAME} AND x.type IN (e.type, 'outbox.Discarded'))
-                  AND NOT EXISTS (SELECT 1 FROM events x WHERE {_SAME} AND x.type = e.type)
+                WHERE NOT EXISTS (SELECT 1 FROM sent x WHERE {_SAME} AND ({_SAYS_SO} OR x.type = 'outbox.Discarded'))
+                  AND NOT EXISTS (SELECT 1 FROM events x WHERE {_SAME} AND {_SAYS_SO})
                   AND at > horizon(aggregate)""",
         ),
         in_flight=(
@@ -107,13 +113,11 @@ RULES = (
         name="kafka_holds_only_committed_events",
         needs=(KAFKA,),
         never=(
-            # The counter commits with the event, so it vouches for a row that has been purged.
             f"""SELECT key, at, {_EVENT} || ' is in Kafka, and no transaction committed it' FROM sent e
-                WHERE in_kafka AND ((sequence > {_COUNTER} AND NOT ({_PURGED}))
-                    OR EXISTS (SELECT 1 FROM events x WHERE {_SAME} AND x.sequence = e.sequence AND x.id <> e.id))""",
+                WHERE in_kafka AND {UNCOMMITTED}""",
             f"""SELECT key, at, printf('%s is in Kafka, and no %s in the database bears it out', {_EVENT}, aggregate)
                 FROM sent e
-                WHERE in_kafka AND (aggregate = 'payment' OR type IN {_IMPLIED})
+                WHERE in_kafka AND (aggregate = 'payment' OR type IN {_IMPLIED}) AND key NOT IN rewritten
                   AND NOT EXISTS (SELECT 1 FROM facts x WHERE {_SAME} AND (x.type = e.type OR aggregate = 'payment'))
             """,
         ),
@@ -151,10 +155,10 @@ RULES = (
         ),
         in_flight=(
             f"SELECT key, at, printf('%s has yet to read %s', consumer, {_EVENT}) FROM unapplied e WHERE unread",
-            f"{_PARKED} WHERE state = 'scheduled'",
+            f"{_PARKED} WHERE {_IS_RETRIED}",
         ),
         waiting=(
-            f"{_PARKED} WHERE state <> 'scheduled'",
+            f"{_PARKED} WHERE NOT {_IS_RETRIED}",
             f"""SELECT key, at, printf('Kafka deleted %s before %s read it: republish it', {_EVENT}, consumer)
                 FROM unapplied e WHERE NOT in_kafka AND NOT handled AND start = 'first' AND at <= horizon(aggregate)""",
         ),

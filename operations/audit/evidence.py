@@ -15,7 +15,7 @@ FROM_DATABASES = {
     "progress": "key, aggregate, consumer, sequence",
     "parked": "key, consumer, id, type, state, handled, at",
     "orders": "key, status, step, confirmed, cents, currency, basket, at",
-    "payments": "key, status, intent, generation, due, version, at",
+    "payments": "key, status, intent, generation, due, version, repaid, at",
     "reservations": "key, status, basket, at",
     "shipments": "key, status, at",
     "mails": "key, kind, status, at",
@@ -28,6 +28,9 @@ KEYED = FROM_DATABASES | {
 TABLES = KEYED | {
     "refunds": "id PRIMARY KEY, intent, status, cents",
     "processed": "id, consumer, outcome, PRIMARY KEY (id, consumer)",
+    # The events that `recover` has taken as fact ("applied") or has withdrawn ("discarded").
+    "recovered": "id PRIMARY KEY, outcome",
+    "rewritten": "key PRIMARY KEY",  # Those of withdrawn events.
     "offsets": "consumer, topic, part, topic_id, position, PRIMARY KEY (consumer, topic, part)",
     "logs": "aggregate, part, topic, topic_id, PRIMARY KEY (aggregate, part)",
     "miscounted": "key, reserved, held",

@@ -32,7 +32,7 @@ def as_json(audit: Audit) -> Iterator[str]:
     yield json.dumps(summary(audit)).removesuffix("}") + ', "offenders": ['
     separator = ""
     for verdict in VERDICTS:
-        for rule, key, detail in _findings(audit, verdict):
+        for rule, key, detail in findings(audit, verdict):
             yield separator + json.dumps({"verdict": verdict, "rule": rule, "id": key, "detail": detail})
             separator = ","
     yield "]}"
@@ -41,7 +41,7 @@ def as_json(audit: Audit) -> Iterator[str]:
 def as_text(audit: Audit) -> Iterator[str]:
     found = summary(audit)
     for verdict in VERDICTS:
-        for rule, key, detail in _findings(audit, verdict, limit=-1 if verdict == VIOLATION else SHOWN):
+        for rule, key, detail in findings(audit, verdict, limit=-1 if verdict == VIOLATION else SHOWN):
             line = f"{verdict.replace('_', ' ').upper()} {rule} {key}: {detail}"
             yield line if line.isprintable() else repr(line)  # A record's key must not steer the terminal.
         if verdict != VIOLATION and (more := found[verdict] - SHOWN) > 0:
@@ -53,6 +53,6 @@ def as_text(audit: Audit) -> Iterator[str]:
     yield f"{found['result'].capitalize()}. Examined {examined or 'nothing'}."
 
 
-def _findings(audit: Audit, verdict: str, limit: int = -1) -> Iterator[tuple[str, str, str]]:
+def findings(audit: Audit, verdict: str, limit: int = -1) -> Iterator[tuple[str, str, str]]:
     query = "SELECT rule, key, detail FROM verdicts WHERE verdict = ? ORDER BY rule, key LIMIT ?"
     return audit.evidence.sql.execute(query, (verdict, limit))

@@ -12,9 +12,10 @@ import redis
 import urllib3
 from kafka import KafkaAdminClient
 
-from stack import leftovers
+from stack import backups, leftovers
 from stack.chaos.points import Trap
 from stack.chaos.schedule import Fault
+from stack.chaos.shop import Shop
 from stack.errors import StackError
 from stack.proxy import Proxy
 from stack.runtime import Stack
@@ -59,6 +60,8 @@ class Vandal:
                 self._stack.manage("republish", "--since", "15s")
             case "gateway":
                 self._trouble_gateway(GATEWAY_FAULTS[target], seconds)
+            case "restore":
+                self._restore(target, seconds)
         return target
 
     @contextmanager
@@ -79,6 +82,21 @@ class Vandal:
         self._stack.kill(*names)
         time.sleep(seconds)
         self._stack.start(*names)
+
+    def _restore(self, service: str, seconds: int) -> None:
+        """The database loses its last seconds. All runs on but what could make a customer a false promise."""
+        stack, file = self._stack, self._stack.home.run / f"{service}.dump"
+        backups.dump(stack.home, service, file)
+        time.sleep(seconds)
+        promising = {"orders": ("web",), "inventory": ("consumer-inventory", "consumer-inventory-2")}.get(service, ())
+        stack.kill(*(stopped := [name for name in promising if name in stack.layout.processes]))
+        if service == "orders":  # Nothing can bring back an order that no other server has heard of.
+            Shop(stack).wait_until_relayed(service, PATIENCE_SECONDS)
+        backups.restore(stack.home, service, file)
+        if stack.home.load().relay == "debezium":
+            stack.manage("debezium", "recover")
+        stack.manage("recover", "--yes")
+        stack.start(*stopped)
 
     def _thaw(self, frozen: list[psutil.Process], seconds: int) -> None:
         try:

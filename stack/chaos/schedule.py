@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from random import Random
 
+from config.services import SERVICES
 from stack.chaos.layout import BEHIND_PROXIES
 from stack.chaos.points import POINTS
 
@@ -40,6 +41,7 @@ def names(*, relay: str, brokers: int) -> list[str]:
         "silence": ("postgres", "kafka", "redis"),
         "republish": ("recent",),
         "gateway": ("slow", "lost-replies", "errors"),
+        "restore": SERVICES,
         "power-cut": ("everything",),
     }
     return [f"{kind}:{target}" for kind, some in targets.items() for target in some]
@@ -53,7 +55,11 @@ def draw(seed: int, deck: Sequence[str], count: int) -> list[Fault]:
         while True:
             for name in random.sample(deck, len(deck)):
                 kind, target = name.split(":")
-                lasting = kind.startswith("freeze") or kind in ("cut", "silence", "gateway") or target == "kafka-leader"
+                lasting = (
+                    kind.startswith("freeze")
+                    or kind in ("cut", "silence", "gateway", "restore")
+                    or target == "kafka-leader"
+                )
                 yield Fault(kind, target, random.choice(SPELLS if lasting else OUTAGES))
 
     return list(islice(deal(), count))

@@ -1,6 +1,7 @@
 """What really happened, read from the databases and from the audit."""
 
 import json
+import time
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -31,6 +32,15 @@ class Shop:
             FROM orders_order
         """
         return {id: Order(*rest) for id, *rest in self._ask("orders", query)}
+
+    def wait_until_relayed(self, service: str, seconds: float) -> None:
+        """Until the events that have been written by now are sent."""
+        [(last,)] = self._ask(service, "SELECT max(position) FROM outbox_event")
+        deadline = time.monotonic() + seconds
+        while self._ask(service, "SELECT FROM outbox_event WHERE status = 'PENDING' AND position <= %s", last):
+            if time.monotonic() > deadline:
+                raise StackError(f"The outbox of {service} was not relayed within {seconds} s.")
+            time.sleep(0.1)
 
     def on_hand(self) -> dict[str, int]:
         return dict(self._ask("inventory", "SELECT sku, on_hand FROM inventory_product"))

@@ -49,7 +49,7 @@ def of_strikes(strikes: Iterable[Strike], resume_within: float) -> Iterator[Find
             yield STUCK, f"work did not resume after {strike}"
         elif strike.recovery > resume_within and strike.fault.kind != "power-cut":
             yield SLOW, f"work took {strike.recovery:.1f} s to resume after {strike}"
-        if strike.turned_away and strike.victim not in NEEDED_FOR_ORDERING:
+        if strike.turned_away and strike.victim not in NEEDED_FOR_ORDERING and strike.fault.kind != "restore":
             yield OTHER, f"{strike.turned_away} requests were turned away during {strike}"
 
 

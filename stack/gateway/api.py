@@ -11,9 +11,10 @@ from typing import Any
 
 import msgspec
 
-from stack.gateway import params, resources
+from stack.gateway import banks, cards, params, resources
 from stack.gateway.sandbox import Call, Fault, Operation, Sandbox
 from stack.gateway.store import Store
+from stack.gateway.webhooks import Endpoint
 from stack.gateway.wire import Json, Refusal, Reply, validate
 
 SLOW_SECONDS = 10
@@ -21,20 +22,31 @@ SERVER_ERROR = Refusal(500, "An unknown error occurred.", type="api_error").repl
 
 ROUTES: dict[str, tuple[Operation, Callable[[Store, str, Any], Json], type[params.Params]]] = {
     "POST /v1/payment_intents": ("create", resources.create, params.Create),
-    "GET /v1/payment_intents": ("list_intents", resources.list_intents, params.Page),
+    "GET /v1/payment_intents": ("list_intents", resources.list_intents, params.IntentPage),
     "GET /v1/payment_intents/{id}": ("retrieve", resources.retrieve, params.Params),
     "POST /v1/payment_intents/{id}/confirm": ("confirm", resources.confirm, params.Confirm),
     "POST /v1/payment_intents/{id}/cancel": ("cancel", resources.cancel, params.Cancel),
     "POST /v1/payment_intents/{id}/capture": ("capture", resources.capture, params.Capture),
     "POST /v1/refunds": ("refund", resources.refund, params.Refund),
-    "GET /v1/refunds": ("list_refunds", resources.list_refunds, params.RefundPage),
+    "GET /v1/refunds": ("list_refunds", resources.list_refunds, params.PageOfIntent),
     "GET /v1/refunds/{id}": ("retrieve_refund", resources.retrieve_refund, params.Params),
+    "GET /v1/disputes": ("list_disputes", resources.list_disputes, params.PageOfIntent),
+    "POST /v1/customers": ("create_customer", cards.create_customer, params.NewCustomer),
+    "GET /v1/customers": ("list_customers", resources.list_customers, params.Page),
+    "POST /v1/payment_methods": ("create_payment_method", cards.create, params.NewPaymentMethod),
+    "POST /v1/payment_methods/{id}/attach": ("attach", cards.attach, params.Attach),
+}
+HAPPENINGS: dict[str, tuple[Callable[[Store, Any], tuple[str, Json]], type[params.Happening]]] = {
+    "POST /sandbox/refunds": (banks.end_refund, params.RefundOutcome),
+    "POST /sandbox/disputes": (banks.dispute, params.DisputeOutcome),
+    "POST /sandbox/expired_holds": (banks.expire_hold, params.Happening),
 }
 
 
 class Gateway:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, webhooks: Endpoint | None = None) -> None:
         self.store = store
+        self._webhooks = webhooks
         self.sandbox = Sandbox()
         self._keys_in_use: set[str] = set()
 
@@ -77,7 +89,7 @@ class Gateway:
             if earlier:
                 return earlier
             self.sandbox.delay("delay", call)
-            if card == resources.SLOW:
+            if card == cards.SLOW:
                 time.sleep(SLOW_SECONDS)
             # One transaction, or a crash could keep the effect and lose the key.
             with self.store.transaction():
@@ -89,7 +101,7 @@ class Gateway:
                     reply = SERVER_ERROR
                 if call.key:
                     self.store.remember(call.key, request, reply)
-        return replace(reply, lost=card == resources.LOST_REPLY and reply.status == 200)
+        return replace(reply, lost=card == cards.LOST_REPLY and reply.status == 200)
 
     @contextmanager
     def _exclusive(self, key: str | None, request: str) -> Iterator[Reply | None]:
@@ -128,9 +140,13 @@ class Gateway:
             case "DELETE /sandbox/idempotency_keys":
                 with self.store.transaction():
                     return {"forgotten": self.store.forget_keys()}
-            case "POST /sandbox/refunds":
+            case _ if route in HAPPENINGS:
+                act, shape = HAPPENINGS[route]
+                checked = validate(given, shape)
                 with self.store.transaction():
-                    return resources.end_refund(self.store, validate(given, params.RefundOutcome))
+                    kind, subject = act(self.store, checked)
+                sent = self._webhooks.send(kind, subject) if self._webhooks and checked.webhook else None
+                return subject | {"webhook": sent}
             case "GET /sandbox/calls":
                 return {"data": msgspec.to_builtins(self.sandbox.calls(given.get("order_id")))}
         raise Refusal(404, f"Unrecognized request URL ({route}).")

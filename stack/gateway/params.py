@@ -17,6 +17,7 @@ class Create(Params):
     capture_method: Literal["automatic", "automatic_async", "manual"] = "automatic_async"
     allowed_payment_method_types: list[str] = []
     payment_method: str | None = None
+    customer: str | None = None
     confirm: bool = False
     error_on_requires_action: bool = False
     description: str | None = None
@@ -43,9 +44,36 @@ class Refund(Params):
     metadata: dict[str, str] = {}
 
 
-class RefundOutcome(Params):
+class NewCustomer(Params):
+    metadata: dict[str, str] = {}
+
+
+class Token(Params):
+    token: str
+
+
+class NewPaymentMethod(Params):
+    type: Literal["card"]
+    card: Token
+
+
+class Attach(Params):
+    customer: str
+
+
+class Happening(Params):
+    """Something that a bank does. The gateway then sends a webhook, unless `webhook` is false."""
+
     id: str
+    webhook: bool = True
+
+
+class RefundOutcome(Happening, kw_only=True):
     status: Literal["succeeded", "failed"]
+
+
+class DisputeOutcome(Happening):
+    status: Literal["needs_response", "won", "lost"] = "needs_response"
 
 
 class Page(Params):
@@ -54,5 +82,13 @@ class Page(Params):
     ending_before: str | None = None
 
 
-class RefundPage(Page):
+class Since(Params):
+    gte: int = 0
+
+
+class IntentPage(Page):
+    created: Since | None = None
+
+
+class PageOfIntent(Page):
     payment_intent: str | None = None

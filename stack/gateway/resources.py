@@ -1,24 +1,11 @@
 """The rules of PaymentIntents and Refunds. Each function runs inside one transaction of the store."""
 
-import secrets
 import time
 
-from stack.gateway import params
+from stack.gateway import cards, params
 from stack.gateway.store import Store
-from stack.gateway.wire import Json, Refusal
+from stack.gateway.wire import Json, Refusal, new_object
 
-SLOW = "pm_sandbox_slow"
-LOST_REPLY = "pm_sandbox_lost_reply"
-PENDING_REFUND = "pm_sandbox_pending_refund"
-# Each payment method, with the reason for which it is declined.
-CARDS = {
-    "pm_card_visa": None,
-    "pm_card_chargeDeclined": "generic_decline",
-    "pm_card_chargeDeclinedInsufficientFunds": "insufficient_funds",
-    SLOW: None,
-    LOST_REPLY: None,
-    PENDING_REFUND: None,
-}
 UNCONFIRMED = ("requires_payment_method", "requires_confirmation")
 
 
@@ -27,9 +14,11 @@ def create(store: Store, _: str, given: params.Create) -> Json:
         raise Refusal(400, "Amount must be at least 0.50", code="amount_too_small", param="amount")
     if given.amount > 99_999_999:
         raise Refusal(400, "Amount must be no more than 999,999.99", code="amount_too_large", param="amount")
+    if given.customer is not None:
+        store.get("customer", given.customer, param="customer")
     if given.payment_method is not None or given.confirm:
-        _known_card(given.payment_method)
-    intent = _new("payment_intent", "pi") | {
+        cards.require_usable(store, given.payment_method, given.customer)
+    intent = new_object("payment_intent", "pi") | {
         "amount": given.amount,
         "amount_capturable": 0,
         "amount_received": 0,
@@ -37,6 +26,7 @@ def create(store: Store, _: str, given: params.Create) -> Json:
         "cancellation_reason": None,
         "capture_method": given.capture_method,
         "currency": given.currency.lower(),
+        "customer": given.customer,
         "description": given.description,
         "last_payment_error": None,
         "livemode": False,
@@ -54,8 +44,8 @@ def retrieve(store: Store, id: str, _: params.Params) -> Json:
 
 def confirm(store: Store, id: str, given: params.Confirm) -> Json:
     intent = _intent(store, id, "confirm", UNCONFIRMED)
-    card = _known_card(given.payment_method or intent["payment_method"])
-    if reason := CARDS[card]:
+    card = cards.require_usable(store, given.payment_method or intent["payment_method"], intent.get("customer"))
+    if reason := cards.use(store, card):
         error: Json = {"type": "card_error", "code": "card_declined", "decline_code": reason}
         error["message"] = "Your card was declined."
         intent |= {"status": "requires_payment_method", "payment_method": None, "last_payment_error": error}
@@ -84,6 +74,8 @@ def refund(store: Store, _: str, given: params.Refund) -> Json:
     intent = store.get("payment_intent", given.payment_intent, param="payment_intent")
     if intent["status"] != "succeeded":
         raise Refusal(400, f"The PaymentIntent {intent['id']} does not have a successful charge to refund.")
+    if any(each["status"] != "won" for each in store.scan("dispute", parent=intent["id"])):
+        raise Refusal(400, "The charge has been charged back, and cannot be refunded.", code="charge_disputed")
     earlier = store.scan("refund", parent=intent["id"])
     left = intent["amount_received"] - sum(each["amount"] for each in earlier if each["status"] != "failed")
     if not left:
@@ -92,49 +84,42 @@ def refund(store: Store, _: str, given: params.Refund) -> Json:
         raise Refusal(400, "That is more than is left to refund.", code="amount_too_large", param="amount")
     fields = {"amount": amount, "currency": intent["currency"], "metadata": given.metadata, "reason": given.reason}
     fields |= {"payment_intent": intent["id"], "status": "succeeded"}
-    if intent["payment_method"] == PENDING_REFUND:
+    if intent["payment_method"] == cards.PENDING_REFUND:
         fields |= {"status": "pending", "pending_reason": "processing"}
-    return store.put(_new("refund", "re") | fields)
-
-
-def end_refund(store: Store, given: params.RefundOutcome) -> Json:
-    """Play the customer's bank, which answers long after the refund was asked for."""
-    refund = store.get("refund", given.id, param="id")
-    if refund["status"] != "pending":
-        raise Refusal(400, f"The refund is {refund['status']}, not pending.")
-    del refund["pending_reason"]
-    if given.status == "failed":
-        refund["failure_reason"] = "expired_or_canceled_card"
-    return store.put(refund | {"status": given.status})
+    return store.put(new_object("refund", "re") | fields)
 
 
 def retrieve_refund(store: Store, id: str, _: params.Params) -> Json:
     return store.get("refund", id)
 
 
-def list_intents(store: Store, _: str, given: params.Page) -> Json:
-    return _page(store, "payment_intent", given, parent=None)
+def list_intents(store: Store, _: str, given: params.IntentPage) -> Json:
+    return _page(store, "payment_intent", given, since=given.created.gte if given.created else 0)
 
 
-def list_refunds(store: Store, _: str, given: params.RefundPage) -> Json:
+def list_customers(store: Store, _: str, given: params.Page) -> Json:
+    return _page(store, "customer", given)
+
+
+def list_disputes(store: Store, _: str, given: params.PageOfIntent) -> Json:
+    return _page(store, "dispute", given, parent=given.payment_intent)
+
+
+def list_refunds(store: Store, _: str, given: params.PageOfIntent) -> Json:
     return _page(store, "refund", given, parent=given.payment_intent)
 
 
-def _page(store: Store, kind: str, given: params.Page, parent: str | None) -> Json:
+def _page(store: Store, kind: str, given: params.Page, parent: str | None = None, since: int = 0) -> Json:
     if given.starting_after and given.ending_before:
         raise Refusal(400, "Give only one of starting_after and ending_before.", code="parameters_exclusive")
     newer = bool(given.ending_before)
     if cursor := given.starting_after or given.ending_before:
         store.get(kind, cursor, param="ending_before" if newer else "starting_after")
-    found = store.scan(kind, limit=given.limit + 1, parent=parent, beyond=cursor, newer=newer)
+    found = store.scan(kind, limit=given.limit + 1, parent=parent, beyond=cursor, newer=newer, since=since)
     data = found[: given.limit]
     if newer:
         data.reverse()
     return {"object": "list", "url": f"/v1/{kind}s", "has_more": len(found) > given.limit, "data": data}
-
-
-def _new(kind: str, prefix: str) -> Json:
-    return {"id": f"{prefix}_{secrets.token_hex(12)}", "object": kind, "created": int(time.time())}
 
 
 def _intent(store: Store, id: str, verb: str, allowed: tuple[str, ...]) -> Json:
@@ -143,12 +128,3 @@ def _intent(store: Store, id: str, verb: str, allowed: tuple[str, ...]) -> Json:
         message = f"You cannot {verb} this PaymentIntent because it has a status of {intent['status']}."
         raise Refusal(400, message, code="payment_intent_unexpected_state", payment_intent=intent)
     return intent
-
-
-def _known_card(card: str | None) -> str:
-    if card is None:
-        message = "You cannot confirm this PaymentIntent because it is missing a payment method."
-        raise Refusal(400, message, code="payment_intent_unexpected_state")
-    if card not in CARDS:
-        raise Refusal(400, f"No such PaymentMethod: '{card}'", code="resource_missing", param="payment_method")
-    return card

@@ -7,7 +7,20 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 Operation = Literal[
-    "create", "retrieve", "confirm", "cancel", "capture", "refund", "retrieve_refund", "list_intents", "list_refunds"
+    "create",
+    "retrieve",
+    "confirm",
+    "cancel",
+    "capture",
+    "refund",
+    "retrieve_refund",
+    "list_intents",
+    "list_refunds",
+    "list_disputes",
+    "create_customer",
+    "list_customers",
+    "create_payment_method",
+    "attach",
 ]
 Kind = Literal["delay", "delay_reply", "lose_reply", "error_before", "error_after", "unavailable", "rate_limit"]
 

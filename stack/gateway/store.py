@@ -1,5 +1,6 @@
 import json
 import time
+from itertools import takewhile
 from pathlib import Path
 
 from stack.gateway.wire import Json, Refusal, Reply
@@ -41,7 +42,14 @@ class Store(Database):
         return body
 
     def scan(
-        self, kind: str, *, limit: int = -1, parent: str | None = None, beyond: str | None = None, newer: bool = False
+        self,
+        kind: str,
+        *,
+        limit: int = -1,
+        parent: str | None = None,
+        beyond: str | None = None,
+        newer: bool = False,
+        since: int = 0,
     ) -> list[Json]:
         """Objects from the newest or from `beyond` an id, towards older ones unless `newer`."""
         query = "SELECT body FROM objects WHERE kind = :kind"
@@ -51,7 +59,8 @@ class Store(Database):
             query += f" AND position {'>' if newer else '<'} (SELECT position FROM objects WHERE id = :beyond)"
         query += f" ORDER BY position {'ASC' if newer else 'DESC'} LIMIT :limit"
         rows = self._db.execute(query, {"kind": kind, "parent": parent, "beyond": beyond, "limit": limit})
-        return [json.loads(body) for (body,) in rows]
+        objects = (json.loads(body) for (body,) in rows)
+        return list((filter if newer else takewhile)(lambda it: it["created"] >= since, objects))
 
     def recall(self, key: str) -> tuple[str, Reply] | None:
         row = self._db.execute(

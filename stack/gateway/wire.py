@@ -1,6 +1,8 @@
 """Stripe's wire format: form-encoded parameters in, JSON objects and errors out."""
 
 import re
+import secrets
+import time
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
@@ -25,6 +27,10 @@ class Refusal(Exception):
     def __init__(self, status: int, message: str, *, type: str = "invalid_request_error", **details: Any) -> None:
         super().__init__(message)
         self.reply = Reply(status, {"error": {"type": type, "message": message, **details}})
+
+
+def new_object(kind: str, prefix: str) -> Json:
+    return {"id": f"{prefix}_{secrets.token_hex(12)}", "object": kind, "created": int(time.time())}
 
 
 def decode_form(text: str) -> Json:

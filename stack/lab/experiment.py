@@ -29,7 +29,7 @@ def main() -> None:
     except InstallError as error:
         raise StackError(f"{error}\n\nThe lab needs Apache Kafka: a mock's offsets would prove nothing.") from error
     with Stack.temporary() as stack:
-        stack.up_servers("kafka")
+        stack.up_servers("kafka", "stand-in")
         print(f"\n{report.render(run(stack))}", flush=True)
 
 

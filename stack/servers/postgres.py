@@ -26,14 +26,17 @@ SETTINGS = {
 }
 
 
+def programs() -> Path:
+    return downloads.conda("postgres", "PostgreSQL", "postgresql 17.*") / "bin"
+
+
 def prepare(home: Home, state: State) -> Command:
-    programs = downloads.conda("postgres", "PostgreSQL", "postgresql 17.*") / "bin"
     cluster = storage(home) / "cluster"
     if not cluster.exists():
-        initialise(programs, cluster, state.secret("postgres"), home.log("postgres"))
+        initialise(programs(), cluster, state.secret("postgres"), home.log("postgres"))
     settings = [f"--{key}={value}" for key, value in SETTINGS.items()]
     return Command(
-        [str(programs / "postgres"), "-D", str(cluster), "-p", str(state.ports["postgres"]), *settings],
+        [str(programs() / "postgres"), "-D", str(cluster), "-p", str(state.ports["postgres"]), *settings],
         unprivileged=True,
         # After a reboot, the process id in this file may belong to another program, and PostgreSQL would not start.
         stale_files=[str(cluster / "postmaster.pid")],

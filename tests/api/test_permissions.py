@@ -43,6 +43,8 @@ ROUTES = {
     "GET /admin/outbox/timeline/{order}/": (302, 302, 200, 200),
     "GET /admin/outbox/flowmap/asyncapi.json": (302, 302, 200, 200),
     "GET /admin/outbox/parkedmessage/dead-letters/": (302, 302, 200, 200),
+    "POST /cards": (401, 400, 400, 400),
+    "POST /webhooks/stripe": (400, 400, 400, 400),  # Only a signature counts.
     "POST /sign-out": (302, 302, 302, 302),
 }
 

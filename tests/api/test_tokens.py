@@ -11,6 +11,9 @@ from django.core.management import CommandError, call_command
 from rest_framework.authtoken.models import Token, TokenProxy
 from rest_framework.test import APIClient
 
+from orders.models import Order
+from tests.orders import shop
+
 pytestmark = pytest.mark.django_db(databases=["default", "orders"])
 
 PAGE = "/admin/authtoken/tokenproxy/"
@@ -80,3 +83,25 @@ def test_a_token_in_clear_is_on_no_page_and_works_before_and_after_it_is_hashed(
     assert [manage("hash_tokens")[:8] for _ in range(2)] == ["Hashed 1", "Hashed 0"]
 
     assert (works(token), token in stored()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "form", ["{}", " {} ", "CUSTOMER_TOKEN={}", "Bearer {}", 'token "{}"', "Token CUSTOMER_TOKEN={}"]
+)
+def test_a_pasted_token_wins_over_a_session_or_is_refused(customer, other_customer, form):
+    shop.stock(KETTLE="1.00")
+    browser = APIClient()
+    browser.force_login(other_customer.user)
+
+    def order(token):
+        return browser.post("/orders", shop.basket(), HTTP_AUTHORIZATION=form.format(token)).status_code
+
+    assert [order(customer.token), order("wrong"), order("two words")] == [201, 401, 401]
+    assert list(Order.objects.values_list("customer_id", flat=True)) == [customer.user.pk]
+
+
+def test_admin_asks_for_a_new_customers_email_address(admin_client):
+    form = {"username": "new", "usable_password": "false"}
+    assert "This field is required" in admin_client.post("/admin/auth/user/add/", form).text
+    admin_client.post("/admin/auth/user/add/", form | {"email": " new@example.com "})
+    assert User.objects.get(username="new").email == "new@example.com"

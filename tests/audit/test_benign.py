@@ -52,7 +52,8 @@ def live(world):
     world.hold(str(uuid.uuid4()), confirm=False)
     spent = world.order()
     world.gateway.fault("error_after", operation="create", order_id=spent, times=1)
-    eventually(lambda: world.settle() or len(world.gateway.intents(spent)) == 2)  # The second is under a new key.
+    eventually(lambda: world.settle() or world.gateway.statuses(spent) == ["succeeded"])
+    world.hold(spent, confirm=False)  # As a creation that was slow would leave, after its key was given up.
     created = world.record(shipped, "OrderCreated")
     kafka.produce([created, row_change(), row_change()])
     world.settle()

@@ -20,7 +20,7 @@ from tests.support import kafka
 
 pytestmark = MARKS
 
-NOT_IDEMPOTENT = ("OrderCreated", "CapturePayment", "CreateShipment")
+NOT_IDEMPOTENT = ("CapturePayment", "CreateShipment")
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def check_no_duplicates(world):
     before = effects(other)
     caught = [world.record(other, name) for name in NOT_IDEMPOTENT]
     rest = [record for record in world.records if record.key == other.encode() and record not in caught]
-    assert len(rest) == 8
+    assert len(rest) == 9
     kafka.produce([*rest, *(world.record(order_id, name) for name, order_id in ids.items())])
     with no_duplicate_check():
         world.settle()
@@ -110,7 +110,6 @@ def drop_keys(world):
         ("killed before the send", "sequences_have_no_gaps", "no event from #1 to #1"),
         ("rolled back after the send", "kafka_holds_only_committed_events", "no transaction committed it"),
         ("rolled back after the send", "no_order_is_unknown", "holds 2000 cents"),
-        ("OrderCreated twice", "consumers_apply_nothing_twice", "inventory has handled OrderCreated"),
         ("CapturePayment twice", "consumers_apply_nothing_twice", "caused PaymentCaptured 2 times"),
         ("CreateShipment twice", "consumers_apply_nothing_twice", "caused ShipmentCreated 2 times"),
         ("offset first in orders", "consumers_apply_every_event", "orders has read past"),

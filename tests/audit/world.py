@@ -112,7 +112,7 @@ def own_warehouse_topic(name):
 
 
 @contextmanager
-def open_world(request):
+def open_world(request, kind=World):
     """For a fixture that a module shares. Its rows are committed, and flushed at the end."""
     request.getfixturevalue("django_db_setup")
     file = request.getfixturevalue("tmp_path_factory").mktemp("gateway") / "gateway.sqlite3"
@@ -127,7 +127,7 @@ def open_world(request):
         relays = [stack.enter_context(closing(Relay(alias))) for alias in SERVICES]
         reading = {"auto_offset_reset": "earliest", "isolation_level": "read_committed", "fetch_max_wait_ms": 20}
         kafka = KafkaConsumer(**broker.client_options(**reading))
-        world = World(gateway, file, relays, stack.enter_context(closing(kafka)))
+        world = kind(gateway, file, relays, stack.enter_context(closing(kafka)))
         world.stock("KETTLE")
         world.settle()
         yield world

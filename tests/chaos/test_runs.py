@@ -10,7 +10,13 @@ from stack.home import Home
 
 pytestmark = [pytest.mark.slow, pytest.mark.kafka, pytest.mark.timeout(900), pytest.mark.alone]
 
-FAULTS = ("kill-at:after-send", "kill-at:after-gateway-confirm", "freeze-at:after-handler", "crash:postgres")
+FAULTS = (
+    "kill-at:after-send",
+    "kill-at:after-gateway-confirm",
+    "freeze-at:after-handler",
+    "crash:postgres",
+    "restore:payments",
+)
 
 
 @pytest.fixture

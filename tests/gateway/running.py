@@ -29,6 +29,15 @@ class RunningGateway:
     def end_refund(self, refund, status):
         self.http.post("/sandbox/refunds", data={"id": refund.id, "status": status}).raise_for_status()
 
+    def dispute(self, intent_id, status="needs_response"):
+        return self.http.post("/sandbox/disputes", data={"id": intent_id, "status": status}).raise_for_status().json()
+
+    def expire_hold(self, intent_id):
+        return self.http.post("/sandbox/expired_holds", data={"id": intent_id}).raise_for_status().json()
+
+    def new_card(self):
+        return self.sdk.payment_methods.create({"type": "card", "card": {"token": "tok_visa"}}).id
+
     def calls(self, order_id, operation=None):
         calls = self.http.get("/sandbox/calls", params={"order_id": str(order_id)}).json()["data"]
         return [call for call in calls if operation in (None, call["operation"])]

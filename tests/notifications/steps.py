@@ -5,6 +5,7 @@ from contracts.orders import OrderConfirmed
 from notifications import smtp
 from notifications.handlers import consumer
 from notifications.jobs import send_mails
+from outbox import RetryAfter
 from outbox.testing import deliver
 from tests.support import jobs
 
@@ -19,7 +20,7 @@ def announce(kind=OrderConfirmed, order_id=None, **fields):
 
 def send_next():
     jobs.make_due(send_mails)
-    return jobs.run_next(send_mails, smtp.TryAgain)
+    return jobs.run_next(send_mails, (smtp.TryAgain, RetryAfter))
 
 
 def first_job():

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from contracts.orders import OrderCancelled, OrderConfirmed, OrderShipped
+from contracts.orders import Item, OrderCancelled, OrderConfirmed, OrderShipped
 from notifications import wording
 from notifications.jobs import send_mails
 from notifications.models import Mail
@@ -115,6 +115,15 @@ def test_a_mail_recorded_while_the_one_before_it_finishes_is_not_left_waiting():
         (".", "451 Try later", "pending"),
         ("RCPT", "530 Authentication required", "pending"),
         ("MAIL", "553 Unknown sender", "pending"),
+        ("RCPT", "553 Sender address rejected", "pending"),
+        ("RCPT", "553 5.1.8 Domain not found", "pending"),
+        ("RCPT", "554 5.7.1 Relay access denied", "pending"),
+        ("RCPT", "550 Hourly limit exceeded", "pending"),
+        (".", "550 5.4.5", "pending"),
+        (".", "554 Message rejected: Email address is not verified.", "pending"),
+        ("RCPT", "550 5.1.1 <sender@example.com>: Recipient address rejected", "refused"),
+        ("RCPT", "552 5.2.2 Mailbox is over its quota", "refused"),
+        (".", "552 5.3.4 Message size limit exceeded", "refused"),
     ],
 )
 def test_only_a_permanent_refusal_of_the_mail_itself_ends_its_retries(replies, command, reply, status):
@@ -160,3 +169,28 @@ def test_admin_shows_a_mail_as_text_and_changes_nothing(admin_client):
     assert "No usable address" in admin_client.get(page).text
     assert "&lt;b&gt;nobody" in admin_client.get("/admin/notifications/mail/", {"q": order_id}).text
     assert admin_client.post(page).status_code == 403
+
+
+def test_admin_resends_a_refused_mail_but_none_without_an_address(replies, admin_client):
+    replies["RCPT"] = "550 No such user"
+    announce(), announce(customer_email="")
+    send_all()
+    del replies["RCPT"]
+    keys = list(Mail.objects.order_by("pk").values_list("pk", flat=True))
+    form = {"action": "resend", "_selected_action": keys, "confirmed": ",".join(map(str, keys))}
+
+    assert "Queued 1 of 2" in admin_client.post("/admin/notifications/mail/", form, follow=True).text
+    send_all()
+
+    assert list(Mail.objects.order_by("pk").values_list("status", "refusal")) == [("sent", ""), ("unaddressed", "")]
+
+
+def test_a_mail_lists_the_items_names_what_was_short_and_links_to_the_order(settings):
+    settings.SHOP_URL = "https://shop.example.com"
+    items = (Item(name="Tea\r\n& cake", quantity=2),)
+    order_id = announce(OrderCancelled, reason="out_of_stock", items=items, more_items=3, short_of=("Mug",))
+
+    body = Mail.objects.get().body
+    assert "2 x Tea & cake\nand 3 more" in body
+    assert "enough of: Mug." in body
+    assert f"https://shop.example.com/?order={order_id}" in body

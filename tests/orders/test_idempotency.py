@@ -1,5 +1,4 @@
 import json
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
@@ -83,7 +82,7 @@ def test_a_frozen_server_holds_a_key_only_for_a_while(customer, monkeypatch):
 
     def freeze():
         with suppress(Error), transaction.atomic(using="orders"):
-            idempotency.claim(idempotency.Key("k1", ""), customer.user.id, uuid.uuid4())
+            idempotency.claim(idempotency.Key("k1", ""), customer.user.id)
             claimed.set()
             thawed.wait(15)
 

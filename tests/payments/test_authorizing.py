@@ -105,11 +105,11 @@ def test_a_new_key_is_used_only_after_retrieval_shows_that_the_old_one_did_nothi
     assert events(order_id) == AUTHORIZED
 
 
-def test_a_stored_error_on_creation_leaves_at_most_an_intent_that_holds_nothing(gateway):
+def test_a_stored_error_on_creation_leads_to_the_intent_that_it_made(gateway):
     gateway.fault("error_after", operation="create", times=1)
     order_id = place()
     settle_all()
-    assert gateway.statuses(order_id) == ["requires_capture", "requires_confirmation"]
+    assert gateway.statuses(order_id) == ["requires_capture"]
 
 
 def test_a_forgotten_key_does_not_charge_again(gateway):

@@ -11,10 +11,10 @@ pytestmark = committing
 VOIDED = ["PaymentRequested", "PaymentVoided"]
 
 
-def test_an_order_cancelled_before_any_call_never_reaches_the_gateway(gateway):
+def test_an_order_cancelled_before_any_call_makes_no_intent(gateway):
     order_id = place()
     cancel(order_id)
-    assert not settle_next()
+    settle_all()
     assert (events(order_id), gateway.calls(order_id)) == (VOIDED, [])
 
 

@@ -83,6 +83,14 @@ class Deployment:
         self.stack = Stack(servers.home.path, self.variables, servers.layout)
         self.processes = [process.name for process in servers.layout.application]
 
+    def as_hosted_administrator(self, script, cwd=SOURCE_ROOT):
+        """As the kind of user that RDS and Cloud SQL give."""
+        if not self.as_superuser("psql postgres -Atc \"SELECT to_regrole('hosted')\"").strip():
+            self.as_superuser(
+                "psql postgres <<< \"CREATE ROLE hosted LOGIN CREATEDB CREATEROLE PASSWORD '$PGPASSWORD'\""
+            )
+        return self.as_superuser(f"export PGUSER=hosted\n{script}", cwd)
+
     def as_superuser(self, script, cwd=SOURCE_ROOT):
         state = self.stack.home.load()
         programs = Path(psutil.Process(self.stack.status()["postgres"]["pid"]).cmdline()[0]).parent
@@ -102,7 +110,7 @@ class Deployment:
 def secured():
     """The servers alone, with the roles and empty databases."""
     with Stack.temporary(layout=layout()) as servers:
-        servers.up_servers("kafka")
+        servers.up_servers("kafka", "stand-in")
         deployment = Deployment(servers)
         scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
         admin = AdminClient({"bootstrap.servers": servers.home.load().address("kafka")})
@@ -111,7 +119,7 @@ def secured():
         del admin  # Or it would outlive the broker, and fill the output with its attempts to reconnect.
         deployment.turn_on_tls_in_postgres()
         deployment.as_superuser("".join(f"dropdb {name}\n" for name in environment.DATABASES.values()))
-        deployment.as_superuser(manual.script("docs/deployment.md", "PostgreSQL"))
+        deployment.as_hosted_administrator(manual.script("docs/deployment.md", "PostgreSQL"))
         yield deployment
 
 

@@ -97,13 +97,13 @@ def test_a_dump_with_orders_under_way_carries_on_in_a_new_server(deployment, tmp
     dump, restore = (code for language, code in manual.blocks(PAGE, "Backups") if language == "sh")
     (tmp_path / "deploy").symlink_to(SOURCE_ROOT / "deploy")
 
-    deployment.as_superuser(dump, cwd=tmp_path)
+    deployment.as_hosted_administrator(dump, cwd=tmp_path)
     stack.stop("postgres")
     shutil.rmtree(postgres.storage(stack.home) / "cluster")
     postgres.prepare(stack.home, stack.home.load())
     stack.start("postgres")
     deployment.turn_on_tls_in_postgres()
-    deployment.as_superuser(restore, cwd=tmp_path)
+    deployment.as_hosted_administrator(restore, cwd=tmp_path)
     stack.start(*deployment.processes)
 
     require_shipped_once(shop, sku, [*orders, shop.order(sku)])

@@ -15,7 +15,8 @@ def test_the_right_password_and_a_csrf_token_open_the_shop_and_the_api_until_sig
         return browser.post(path, {"csrfmiddlewaretoken": browser.cookies["csrftoken"].value, **fields}, follow=True)
 
     assert "Place order" not in browser.get("/").text
-    assert browser.post("/", {"username": "<b>ann</b>", "password": "right"}).status_code == 403
+    assert "out of date" in browser.post("/", {"username": "<b>ann</b>", "password": "right"}, follow=True).text
+    assert browser.get("/orders").status_code == 401
     assert "do not match" in post("/", username="<b>ann</b>", password="wrong").text
     assert browser.get("/orders").status_code == 401
 

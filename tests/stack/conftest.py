@@ -13,7 +13,7 @@ def servers():
     private = Path(tempfile.mkdtemp())
     stack = Stack(private / "my shop; 100%" / ("deep" * 30))
     try:
-        stack.up_servers()
+        stack.up_servers(registry="stand-in")
         yield stack
     finally:
         stack.reset()

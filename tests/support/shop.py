@@ -99,6 +99,15 @@ class Shop:
         finally:
             self.stack.start(*names)
 
+    @contextmanager
+    def paused(self, name):
+        """Quicker than `stopped`, for a few seconds."""
+        os.kill(pid := self.pid(name), signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
     def sql(self, service, query, *parameters):
         """Without a service, in the database of users."""
         with psycopg.connect(self.env[f"{service.upper()}_DATABASE_URL" if service else "DATABASE_URL"]) as connection:

@@ -33,7 +33,7 @@ def collector():
 def shop(collector):
     """Not the shared stack, which shows that everything else works without a collector."""
     with Stack.temporary({"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "200"}) as stack:
-        stack.up()
+        stack.up(registry="stand-in")
         yield Shop(stack)
 
 

@@ -35,7 +35,7 @@ NAMED = {
 def test_the_overview_names_whatever_is_stopped_and_is_green_again_after(page):  # noqa: F811
     assert {it.name for it in (*STANDARD.servers, *STANDARD.application)} == {*NAMED, "web"}
     with Stack.temporary(settings={"OUTBOX_STALLED_AFTER": str(STALLED_AFTER)}) as stack:
-        stack.up()
+        stack.up(registry="stand-in")
         sign_in(page, stack.env)
         overview = f"{stack.env['ORDERBOX_URL']}/admin/operations/overview/"
 

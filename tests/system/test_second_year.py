@@ -28,7 +28,7 @@ OF_AN_ORDER = ("counter", "progress", "event", "processedevent", "parkedmessage"
 @pytest.fixture(scope="module")
 def shop():
     with Stack.temporary() as stack:
-        stack.up()
+        stack.up(registry="stand-in")
         yield Shop(stack)
 
 

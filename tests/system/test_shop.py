@@ -46,8 +46,8 @@ def order(tab, *choices, product="Enamel mug"):
 @pytest.mark.parametrize(
     ("choice", "script", "states", "words"),
     [
-        ("Test address", [2, 2, 1, CUT], ["confirmed", "shipped"], "out of the warehouse"),
-        ("Collection", [3, 1, 2], ["confirmed", "shipped"], "out of the warehouse"),
+        ("Test address", [2, 2, 1, CUT], ["confirmed", "shipped"], "Tracking number: SBX"),
+        ("Collection", [3, 1, 2], ["confirmed", "Ready for collection"], "waiting for you"),
         ("Refused address", [3, 3], ["confirmed", "cancelled"], "refused the address"),
         ("Declined card", [1, 1], ["cancelled"], "card was declined"),
     ],
@@ -63,13 +63,15 @@ def test_an_order_is_followed_to_its_end(page, network, shown, choice, script, s
     expect(page.locator("#steps time[datetime]")).to_have_count(1 + len(states))
 
 
-def test_ordering_again_after_a_lost_answer_makes_one_order_which_can_be_cancelled(stack, page, network, shown):  # noqa: F811
+def test_ordering_again_after_a_lost_answer_and_a_reload_makes_one_order(stack, page, network, shown):  # noqa: F811
     shop, count = Shop(stack), "SELECT count(*) FROM orders_order"
     [(before,)] = shop.sql("orders", count)
     network.answers_to_lose = 1
 
     order(page, "Slow bank")
     expect(page.get_by_role("alert")).to_contain_text("safe to try again")
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("will not be placed twice")
     page.get_by_role("button", name="Place order").click()
     page.get_by_role("button", name="Cancel order").click()
 

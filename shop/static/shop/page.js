@@ -9,7 +9,31 @@ export const decimal = (cents) => `${Math.floor(cents / 100)}.${String(cents % 1
 export const money = (cents, currency = $("main").dataset.currency) =>
   new Intl.NumberFormat("en", { style: "currency", currency, minimumFractionDigits: 2 }).format(cents / 100);
 
-/** Returns the answer's body, or throws an error that has a message for people and the problem's `code`. */
+export const day = (time) => new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
+
+/** Behind a proxy, the link to the next page may name the server's own address. */
+export const nextPage = (path, { next }) => next && `${path}${new URL(next).search}`;
+
+export function showStatus(badge, { status, for_collection }) {
+  const label = status === "shipped" && for_collection ? "Ready for collection" : status;
+  if (badge.textContent !== label) badge.textContent = label; // Or a screen reader would say it again.
+  badge.dataset.status = status;
+}
+
+// The API's own texts are for programmers.
+const NO_ANSWER = "The shop did not answer. It is safe to try again.";
+const WORDS = {
+  database_unavailable: "The shop is unavailable for a moment. It is safe to try again.",
+  idempotency_key_in_use: "Your order is still being placed. Try again in a moment; it will not be placed twice.",
+  not_found: "We cannot find that order. Is it from another account?",
+  throttled: "That was too many requests at once. Please wait a moment.",
+  too_late: "Your order is already on its way to shipping, so it can no longer be cancelled.",
+  total_too_large: "That is more than one order can hold. Please order less at a time.",
+  total_too_small: "That is less than a card can be charged. Please add something.",
+  unknown_sku: "One of these products is not on sale at the moment. Reload the page.",
+};
+
+/** Returns the answer's body, or throws an error with a customer's words, and the problem's `code` and `status`. */
 export async function api(path, { headers, ...options } = {}) {
   const token = $("[name=csrfmiddlewaretoken]").value;
   const response = await fetch(path, {
@@ -20,7 +44,6 @@ export async function api(path, { headers, ...options } = {}) {
   const body = await response?.json().catch(() => null);
   if (response?.ok && body) return body;
   if ([401, 403].includes(response?.status)) throw new Error("Your session has ended. Reload the page to sign in.");
-  throw Object.assign(new Error(body?.detail ?? "The shop did not answer. It is safe to try again."), {
-    code: body?.code,
-  });
+  const message = WORDS[body?.code] ?? (response?.status === 400 ? "Please check the quantities." : NO_ANSWER);
+  throw Object.assign(new Error(message), { code: body?.code, status: response?.status });
 }

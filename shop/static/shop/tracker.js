@@ -1,13 +1,15 @@
 // Shows one order as it advances.
 
+import { list, markCurrent } from "./history.js";
 import { followOrder, isFinal } from "./order-stream.js";
-import { $, api, cents, copyOf, money } from "./page.js";
+import { $, api, cents, copyOf, day, money, showStatus } from "./page.js";
 
 const STEPS = [
   { title: "Placed", ahead: "", done: "The order is stored." },
   { title: "Confirmed", ahead: "Stock and payment come next.", done: "Stock is reserved and the card is authorized." },
   { title: "Shipped", ahead: "Then the charge, and the parcel.", done: "Paid for, and out of the warehouse." },
 ];
+const COLLECTION = { title: "Ready for collection", ahead: "Then the charge.", done: "Paid for, and waiting for you." };
 const REASONS = {
   out_of_stock: "There is not enough in stock. You pay nothing.",
   payment_declined: "The card was declined. You pay nothing.",
@@ -17,50 +19,94 @@ const REASONS = {
 };
 const CONNECTION = { live: "Live", reconnecting: "Reconnecting…", refused: "Signed out. Reload the page to go on." };
 
+const POLL_MS = 1000;
+
 const report = (error) => ($("#order-problem").textContent = error.message);
-let following = null;
+const inAddress = () => new URLSearchParams(location.search).get("order");
+let stop = () => {};
 
-export function track(order) {
-  following?.stop();
+/** Shows the order, as a new entry in the browser's history. */
+export function open(order) {
+  if (inAddress() !== order.id) history.pushState(null, "", `?order=${order.id}`);
+  track(order);
+}
+
+/** Picks up the order in the page's address, after a reload, a link, Back or Forward. */
+export async function trackFromAddress() {
+  const id = inAddress();
+  stop();
+  markCurrent(null);
+  $("#order").hidden = true;
+  $("#no-order").hidden = Boolean(id);
+  $("#status").textContent = $("#order-problem").textContent = "";
+  const order = id && (await api(`/orders/${encodeURIComponent(id.trim())}`).catch(report));
+  if (order?.id && id === inAddress()) track(order);
+}
+
+function track(order) {
   const times = new Map([[1, order.created_at]]);
-  let latest;
+  let stopped = false;
+  let timer;
 
-  function show(state) {
-    latest = state;
-    showState(state, times);
-    if (isFinal(state)) $("#tracker").dispatchEvent(new CustomEvent("ended", { detail: order }));
+  function show() {
+    if (stopped) return;
+    showState(order, times);
+    list(order);
+    markCurrent(order.id);
+  }
+
+  // An event has no tracking number and no short products, and none tells when it becomes too late to cancel.
+  async function refresh() {
+    clearTimeout(timer);
+    const whole = await api(`/orders/${order.id}`).catch(() => null);
+    if (stopped) return;
+    if (whole?.sequence === order.sequence) order = { ...whole, cancellable: whole.cancellable && order.cancellable };
+    else if (whole) follower.snapshot(whole);
+    show();
+    if (!whole || (order.status === "confirmed" && order.cancellable)) timer = setTimeout(refresh, POLL_MS);
   }
 
   async function onChange(state) {
-    if (state.time) times.set(state.sequence, state.time);
-    show(state);
-    if (times.size >= state.sequence) return;
+    const { sequence, status, cancel_reason, time } = state;
+    if (time) times.set(sequence, time);
+    order = { ...order, sequence, status, cancel_reason };
+    $("#order-problem").textContent = "";
+    show();
+    if (sequence > 1) refresh();
+    if (isFinal(state)) $("#tracker").dispatchEvent(new CustomEvent("ended"));
+    if (times.size >= sequence) return;
     // A snapshot says how far the order has come, but not when. Without the times, the steps are still right.
     const { results } = await api(`/orders/${order.id}/events`).catch(() => ({ results: [] }));
     for (const { sequence, time } of results) times.set(sequence, time);
-    if (following === follower) showState(latest, times);
+    show();
   }
 
   function onConnection(connection) {
     $("#connection").textContent = CONNECTION[connection];
     $("#connection").dataset.connection = connection;
+    if (connection === "refused") stop();
   }
 
-  const follower = (following = followOrder(order, { onChange, onConnection }));
+  function onRefusal(error) {
+    if (stopped) return;
+    if (error.code === "too_late") order.cancellable = false;
+    show();
+    report(error);
+  }
+
+  stop();
+  const follower = followOrder(order, { onChange, onConnection });
+  stop = () => {
+    stopped = true;
+    clearTimeout(timer);
+    follower.stop();
+  };
   $("#cancel").onclick = () => {
     $("#order-problem").textContent = "";
-    api(`/orders/${order.id}/cancel`, { method: "POST" }).then(follower.snapshot, report);
+    api(`/orders/${order.id}/cancel`, { method: "POST" }).then(follower.snapshot, onRefusal);
   };
-  history.replaceState(null, "", `?order=${order.id}`);
   showReceipt(order);
   onChange(order);
-}
-
-/** Picks up the order in the page's address, so that a reload loses nothing. */
-export function trackFromAddress() {
-  const id = new URLSearchParams(location.search).get("order");
-  if (!id) return;
-  api(`/orders/${encodeURIComponent(id)}`).then((order) => following ?? track(order), report);
 }
 
 function showReceipt(order) {
@@ -68,6 +114,7 @@ function showReceipt(order) {
   $("#order").hidden = false;
   $("#order-problem").textContent = $("#connection").textContent = "";
   $("#order-id").textContent = order.id;
+  $("#order-date").textContent = day(order.created_at);
   $("#order-total").textContent = money(cents(order.total), order.currency);
   const lines = order.items.map(({ name, quantity, unit_price }) => {
     const line = copyOf("#line");
@@ -78,10 +125,20 @@ function showReceipt(order) {
   $("#lines").replaceChildren(...lines);
 }
 
+function stepsOf(order) {
+  const [placed, confirmed, shipped] = STEPS;
+  if (order.status === "cancelled") {
+    const short = order.items.filter(({ sku }) => order.short_skus.includes(sku)).map(({ name }) => name);
+    const why = short.length ? `There is not enough in stock of: ${short.join(", ")}. You pay nothing.` : null;
+    const cancelled = { title: "Cancelled", done: why ?? REASONS[order.cancel_reason], mark: "cancelled" };
+    return [...STEPS.slice(0, order.sequence - 1), cancelled];
+  }
+  const tracked = { ...shipped, done: `${shipped.done} Tracking number: ${order.tracking_number}` };
+  return [placed, confirmed, order.for_collection ? COLLECTION : order.tracking_number ? tracked : shipped];
+}
+
 function showState(state, times) {
-  const cancellation = { title: "Cancelled", done: REASONS[state.cancel_reason], mark: "cancelled" };
-  const steps = state.status === "cancelled" ? [...STEPS.slice(0, state.sequence - 1), cancellation] : STEPS;
-  const items = steps.map(({ title, ahead, done, mark = "done" }, index) => {
+  const items = stepsOf(state).map(({ title, ahead, done, mark = "done" }, index) => {
     const item = copyOf("#step");
     const reached = index < state.sequence;
     const time = reached && times.get(index + 1);
@@ -93,6 +150,7 @@ function showState(state, times) {
     return item;
   });
   $("#steps").replaceChildren(...items);
-  if ($("#status").textContent !== state.status) $("#status").textContent = $("#status").dataset.status = state.status;
+  showStatus($("#status"), state);
+  $("#cancel").hidden = !state.cancellable;
   $("#cancel").parentElement.hidden = isFinal(state);
 }

@@ -1,0 +1,111 @@
+"""Hands each service its history, in one transaction during which nothing else writes to it."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from uuid import UUID
+
+from django.contrib.auth.models import User
+from django.db import OperationalError, connections, transaction
+from django.db.models import Max, Min
+from django.db.models.functions import Coalesce
+from psycopg.errors import LockNotAvailable
+
+from contracts.history import History
+from contracts.inventory import ProductChanged, ReservationEvent
+from inventory import recovery as inventory
+from inventory.models import Product
+from operations.recovery import numbers
+from operations.recovery.search import Found
+from orders import recovery as orders
+from orders.models import Order
+from payments import recovery as payments
+from shipping import recovery as shipping
+
+Note = tuple[str, str]  # A key, and what a person has to know of it.
+Histories = Mapping[str, History]
+
+# The tables that its handlers, jobs and requests lock first.
+TABLES = {
+    "orders": "orders_idempotencykey, orders_order",
+    "payments": "payments_payment",
+    "inventory": "inventory_reservation, inventory_product",
+    "shipping": "shipping_shipment",
+}
+LOCK_PATIENCE = 60  # Seconds.
+
+
+def recover(service: str, found: Found) -> list[Note]:
+    keys = found.keys.get(service, set())
+    apply: Callable[[Histories], Iterator[Note]]
+    if service == "payments":
+        # The gateway is asked before anything is locked.
+        unsure = payments.without_intent()
+        times = [it.at for key in keys for it in found.sent[key].values()]
+        times += filter(None, [unsure.aggregate(at=Min(Coalesce("ordered_at", "created_at")))["at"]])
+        apply = partial(_payments, intents=payments.intents_since(min(times)) if times else {})
+    elif keys:
+        apply = {"orders": _orders, "inventory": _inventory, "shipping": _shipping}[service]
+    else:
+        return []
+    with transaction.atomic(using=service):
+        _lock(service)
+        return list(apply({key: numbers.settle(service, key, found.sent[key]) for key in sorted(keys)}))
+
+
+def protect_user_ids() -> Iterator[Note]:
+    """A new user must not get the id of a lost one, and with it that customer's orders and saved cards."""
+    highest = Order.objects.aggregate(id=Max("customer_id"))["id"] or 0
+    with connections["default"].cursor() as sql:
+        sequence = "pg_get_serial_sequence('auth_user', 'id')"
+        sql.execute(f"SELECT coalesce(pg_sequence_last_value({sequence}::regclass), 0)")
+        if (last := sql.fetchone()[0]) < highest:
+            sql.execute(f"SELECT setval({sequence}, %s)", [highest])
+    lost = set(Order.objects.filter(customer_id__gt=last).values_list("customer_id", flat=True))
+    for number in sorted(lost - set(User.objects.filter(pk__in=lost).values_list("pk", flat=True))):
+        yield f"customer {number}", "They have orders, and their account is lost. Create it again with that id."
+
+
+def _lock(service: str) -> None:
+    deadline = time.monotonic() + LOCK_PATIENCE
+    while True:
+        try:
+            # Giving up before PostgreSQL looks for deadlocks makes us the loser of each, and never a customer.
+            with transaction.atomic(using=service), connections[service].cursor() as sql:
+                sql.execute("SET LOCAL lock_timeout = '300ms'")
+                sql.execute(f"LOCK {TABLES[service]}, outbox_counter IN EXCLUSIVE MODE; SET LOCAL lock_timeout = 0")
+            return
+        except OperationalError as error:
+            if not isinstance(error.__cause__, LockNotAvailable) or time.monotonic() > deadline:
+                raise
+
+
+def _of_orders(histories: Histories) -> Iterator[tuple[UUID, History]]:
+    for key, history in histories.items():
+        with suppress(ValueError):  # A customer's number or a SKU.
+            yield UUID(key), history
+
+
+def _orders(histories: Histories) -> Iterator[Note]:
+    names = dict(Product.objects.values_list("sku", "name"))
+    for order_id, history in _of_orders(histories):
+        yield from ((str(order_id), note) for note in orders.recover(order_id, history, names))
+
+
+def _payments(histories: Histories, intents: payments.Intents) -> Iterator[Note]:
+    unsure = {id: History() for id in payments.without_intent().values_list("pk", flat=True) if str(id) in intents}
+    for order_id, history in (unsure | dict(_of_orders(histories))).items():
+        yield from ((str(order_id), note) for note in payments.recover(order_id, history, intents))
+
+
+def _inventory(histories: Histories) -> Iterator[Note]:
+    products = {sku: history for sku, history in histories.items() if history.first(ProductChanged)}
+    answered = {order_id: history for order_id, history in _of_orders(histories) if history.first(ReservationEvent)}
+    return inventory.recover(products, answered)
+
+
+def _shipping(histories: Histories) -> Iterator[Note]:
+    for order_id, history in _of_orders(histories):
+        shipping.recover(order_id, history)
+    yield from ()

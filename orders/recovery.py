@@ -1,0 +1,114 @@
+"""Brings a restored order to the state that the other services have been told of."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from uuid import UUID
+
+from django.conf import settings
+from django.db import connections
+
+from contracts.history import History, Past
+from contracts.orders import OrderCancelled, OrderConfirmed, OrderCreated, OrderEvent, OrderShipped
+from contracts.payments import CapturePayment, RefundPayment
+from contracts.shipping import CancelShipment, CreateShipment
+from orders import clock, pricing, saga, services
+from orders.errors import TooLate
+from orders.models import CancelReason, IdempotencyKey, Order, Status, Step
+from outbox import Command, publish
+
+
+def recover(order_id: UUID, history: History, names: Mapping[str, str]) -> Iterator[str]:
+    """Yields what needs a person. The caller has locked the table."""
+    order = Order.objects.filter(id=order_id).first()
+    if not (order := order or _placed_again(history.first(OrderCreated), names)):
+        yield "The order is lost, and Kafka no longer has its OrderCreated."
+        return
+    was_cancelled_on_request, by_shop = order.cancel_reason == CancelReason.CUSTOMER_REQUEST, order.cancelled_by_shop
+    command = _take_state(order, history)
+    with connections["orders"].cursor() as sql:  # An update could not take back an ending that is withdrawn.
+        sql.execute("DELETE FROM orders_order WHERE id = %s", [order_id])
+    order.save(force_insert=True)
+
+    if order.status == Status.PENDING and command:  # The command had reached Kafka, and OrderConfirmed had not.
+        services.confirm(order)
+    if order.status == Status.CONFIRMED:
+        _carry_on(order, command, ask_again=bool(history.withdrawn))
+    if was_cancelled_on_request:
+        try:
+            services.request_cancellation(order_id, by_shop=by_shop)
+        except TooLate:
+            yield "It was cancelled after the restore, when its shipment had long been requested. Tell its customer."
+
+
+def _placed_again(created: Past[OrderCreated] | None, names: Mapping[str, str]) -> Order | None:
+    if not created:
+        return None
+    event = created.message
+    order = Order(
+        id=event.order_id,
+        customer_id=event.customer_id,
+        customer_email=event.customer_email,
+        items=pricing.as_stored(event.items, {line.sku: names.get(line.sku, line.sku) for line in event.items}),
+        total=event.total,
+        currency=event.currency,
+        shipping_address=asdict(event.shipping_address) if event.shipping_address else None,
+        created_at=created.at,
+        sequence=created.sequence,
+    )
+    if event.request_digest:
+        IdempotencyKey.objects.create(
+            customer_id=order.customer_id,
+            key=IdempotencyKey.LOST.format(order.id),
+            fingerprint=event.request_digest,
+            order_id=order.id,
+            created_at=created.at,
+        )
+    return order
+
+
+def _take_state(order: Order, history: History) -> saga.Go | None:
+    """Return the furthest move that its commands show."""
+    move = _furthest_move(order, history)
+    order.status, order.ended_at, order.cancel_reason, order.cancelled_by_shop = Status.PENDING, None, "", False
+    order.step, order.due = "", clock.after(settings.ORDER_DEADLINE)
+    order.sequence = max([order.sequence, *(it.sequence for it in history.all(OrderEvent))])
+    confirmed = history.first(OrderConfirmed)
+    ending = next((it for it in history.told if isinstance(it.message, OrderShipped | OrderCancelled)), None)
+    if confirmed:
+        order.confirmed_at = confirmed.at
+    elif ending and ending.sequence == 2:
+        order.confirmed_at = None
+    if order.confirmed_at:
+        order.status, order.step, order.due = Status.CONFIRMED, Step.WINDOW, None
+        order.stock_reserved = order.payment_authorized = True
+    if ending:
+        order.ended_at, order.sequence, order.step, order.repeats, order.due = ending.at, ending.sequence, "", 0, None
+        match ending.message:
+            case OrderShipped(tracking_number=number):
+                order.status, order.tracking_number = Status.SHIPPED, number
+            case OrderCancelled(reason=reason, by_shop=by_shop, short_of=short):
+                order.status, order.cancel_reason, order.cancelled_by_shop = Status.CANCELLED, reason, by_shop
+                order.short_skus = [item["sku"] for item in order.items if item["name"] in short]
+    return move
+
+
+def _furthest_move(order: Order, history: History) -> saga.Go | None:
+    was_recalled = history.first(CancelShipment) and order.step != Step.REFUNDING_REFUSED
+    steps: dict[type[Command], Step] = {
+        RefundPayment: Step.REFUNDING_RECALLED if was_recalled else Step.REFUNDING_REFUSED,
+        CancelShipment: Step.RECALLING,
+        CreateShipment: Step.SHIPPING,
+        CapturePayment: Step.CAPTURING,
+    }
+    return next((saga.Go(step, command) for command, step in steps.items() if history.first(command)), None)
+
+
+def _carry_on(order: Order, move: saga.Go | None, *, ask_again: bool) -> None:
+    if not move:
+        assert order.confirmed_at
+        services.close_window.enqueue(order.id, run_after=order.confirmed_at + settings.FULFILMENT_DELAY, key=order.id)
+        return
+    order.step, order.due = move.step, clock.after(settings.ORDER_DEADLINE)
+    order.save(update_fields=["step", "due"])
+    if ask_again:  # Its answer may have been read while the order was in a state that is now withdrawn.
+        publish(move.command_for(order), using="orders")

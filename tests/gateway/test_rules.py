@@ -1,0 +1,37 @@
+"""Stripe's rules about cards and disputes, as the stand-in keeps them."""
+
+import pytest
+import stripe
+
+
+def charge(gateway, card, **fields):
+    order = {"amount": 500, "currency": "usd", "payment_method": card, "confirm": True}
+    return gateway.sdk.payment_intents.create(order | fields)
+
+
+def refusal(call, *arguments, **options):
+    with pytest.raises(stripe.InvalidRequestError) as caught:
+        call(*arguments, **options)
+    return caught.value.http_status, caught.value.param, caught.value.code
+
+
+def test_a_saved_card_works_again_and_again_but_only_with_its_customer(gateway):
+    owner, other = (gateway.sdk.customers.create().id for _ in range(2))
+    card = gateway.sdk.payment_methods.attach(gateway.new_card(), {"customer": owner}).id
+
+    assert [charge(gateway, card, customer=owner).status for _ in range(2)] == ["succeeded"] * 2
+    assert refusal(charge, gateway, card) == (400, "source", None)
+    assert refusal(charge, gateway, card, customer=other) == (400, None, None)
+    assert refusal(gateway.sdk.payment_methods.attach, card, {"customer": other}) == (400, None, None)
+
+
+def test_a_card_that_is_not_saved_works_once(gateway):
+    charge(gateway, card := gateway.new_card())
+    assert refusal(charge, gateway, card) == (400, None, None)
+
+
+def test_a_disputed_charge_cannot_be_refunded_until_the_dispute_is_won(gateway):
+    gateway.dispute(intent := charge(gateway, "pm_card_visa").id)
+    assert refusal(gateway.sdk.refunds.create, {"payment_intent": intent})[2] == "charge_disputed"
+    gateway.dispute(intent, "won")
+    assert gateway.sdk.refunds.create({"payment_intent": intent}).status == "succeeded"
