@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from itertools import groupby
 
+from django.db import connections
 from django.utils import timezone
 
 from contracts.history import AFTER_A_RESTORE, History, Past
@@ -61,13 +62,22 @@ def withdraw_from_inboxes() -> None:
             if owner in map(OWNERS.get, consumer._aggregate_types()):
                 notes = (_processed(consumer.name, id, Outcome.DISCARDED) for id in ids)
                 ProcessedEvent.objects.using(consumer.using).bulk_create(notes, ignore_conflicts=True)
+                _outwait_consumers(consumer.using)
                 _unpark(consumer.name, consumer.using, ids)
 
 
 def retry_dead_letters() -> int:
     """Those that failed for lack of a row, which may be back now. Any other is for an operator to judge."""
     lacking = ParkedMessage.objects.filter(state=ParkedMessage.State.DEAD, error__regex=_FOR_LACK_OF_A_ROW)
+    for alias in SERVICES:
+        _outwait_consumers(alias)
     return sum(len(repair.retry(lacking.using(alias))) for alias in SERVICES)
+
+
+def _outwait_consumers(using: str) -> None:
+    """A transaction that began before our change may be about to park a message. Each writes to this table first."""
+    with atomic(using), connections[using].cursor() as sql:
+        sql.execute("LOCK outbox_progress IN SHARE MODE")
 
 
 def _unpark(consumer: str, using: str, ids: list[str]) -> None:

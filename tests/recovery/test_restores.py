@@ -1,8 +1,11 @@
 """One database goes back in time, while Kafka, the gateway and the others do not."""
 
+import threading
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from random import Random
+from unittest.mock import patch
 from uuid import uuid4
 
 import pytest
@@ -13,14 +16,19 @@ from config.services import SERVICES
 from inventory import catalogue
 from inventory.models import Product, Reservation
 from inventory.services import put_product
+from operations.recovery import numbers, search, services
 from orders import erasure
 from orders.errors import KeyReused
 from orders.models import Order
 from orders.services import request_cancellation
 from outbox import broker
+from outbox.inbox.delivery import Delivery
+from outbox.models import ProcessedEvent
 from payments.models import Customer, Payment
 from tests.audit.world import audit, open_world
 from tests.recovery.world import RestorableWorld, dump, recover, recover_and_settle, require_clean, restore
+from tests.support.processes import at_once
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.kafka, pytest.mark.django_db(databases="__all__", transaction=True)]
 
@@ -208,3 +216,31 @@ def test_without_the_gateway_it_says_that_it_is_unfinished(world):
     world.gateway.fault("unavailable")
     code, out = recover("--yes")
     assert (code, "unfinished" in out) == (3, True)
+
+
+def test_a_withdrawn_event_that_is_being_parked_at_that_moment_is_not_left_behind(world):
+    backup = dump("shipping")
+    world.place()
+    world.settle()
+    restore(backup)
+    world.settle(["shipping"])
+    is_parking, save = threading.Event(), Delivery.save
+
+    def save_once_it_is_withdrawn(delivery):
+        is_parking.set()
+        eventually(ProcessedEvent.objects.using("orders").filter(outcome="discarded").exists)
+        with suppress(AssertionError):  # Unless the command waits for us, it has now looked for parked messages.
+            eventually(has_withdrawn.is_set, timeout=1)
+        save(delivery)
+
+    def withdraw():
+        is_parking.wait(30)
+        services.recover("shipping", search.search())
+        numbers.withdraw_from_inboxes()
+        has_withdrawn.set()
+
+    has_withdrawn = threading.Event()
+    with patch.object(Delivery, "save", save_once_it_is_withdrawn):
+        at_once(partial(world.read, "orders", broker.topic("shipment")), withdraw)
+
+    require_clean()
