@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from datetime import datetime
 from uuid import UUID
 
 from contracts.money import Money
@@ -37,6 +38,8 @@ class OrderCreated(OrderEvent):
     items: tuple[OrderLine, ...]
     payment_method: str
     shipping_address: Address | None = None
+    # With these two, an order that a restore has lost answers a repeated request as it did the first.
+    placed_at: datetime | None = field(default=None, compare=False)
     request_digest: str = field(default="", compare=False)  # If the request had an Idempotency-Key.
 
 

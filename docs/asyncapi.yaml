@@ -543,7 +543,7 @@ components:
       payload:
         schemaFormat: application/vnd.apache.avro+json;version=1.9.0
         schema:
-          $ref: ../contracts/schemas/OrderCreated/2-b13c480c9cbaea57.avsc
+          $ref: ../contracts/schemas/OrderCreated/2-5f1eb14c3671f957.avsc
       bindings:
         kafka:
           key:

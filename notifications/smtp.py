@@ -14,8 +14,9 @@ from notifications.models import Mail
 
 AUTHENTICATION_REQUIRED = 530
 # RFC 3463's codes for the recipient's address, their mailbox, and the mail's size or content.
-_ABOUT_THE_MAIL = re.compile(r"5\.(1\.([0-6]|10)|2\.\d+|3\.4|6\.\d+)")
+_ABOUT_THE_MAIL = re.compile(r"5\.(1\.([0-6]|10)|2\.[1-3]|3\.4|6\.\d+)")
 _STATUS_CODE = re.compile(r"\b5\.\d{1,3}\.\d{1,3}\b")
+_NO_SUCH_USER = re.compile(r"\b5\.1\.1\b|user unknown|unknown user|no such user|5\.4\.1 recipient address rejected")
 _ABOUT_US = re.compile(
     r"sender|\bfrom\b|relay|authent|not verified|sending|daily|\brate\b|blocked|listed|spf|dkim|dmarc"
 )
@@ -72,6 +73,8 @@ def _verdict(code: int, reply: bytes | str) -> Refused | TryAgain:
         return TryAgain(text)
     # Many servers report a fault of the sender only when they are given the recipient.
     words = re.sub(r"\S+@\S+", "", text.lower())
+    if _NO_SUCH_USER.search(words) and "sender" not in words:
+        return Refused(text)
     if _ABOUT_US.search(words):
         return TurnedAway(text)
     if status := _STATUS_CODE.search(text):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 from django.db import transaction
+from django.utils import timezone
 
 from contracts.orders import Address, OrderCreated
 from orders import clock, idempotency, pricing
@@ -51,6 +52,7 @@ def place_order(
         items=quote.lines,
         payment_method=payment_method,
         shipping_address=Address(**shipping_address) if shipping_address else None,
+        placed_at=(now := timezone.now()),
         request_digest=key.fingerprint if key else "",
     )
     order = Order.objects.create(
@@ -61,6 +63,7 @@ def place_order(
         currency=event.currency,
         items=pricing.as_stored(quote.lines, quote.names),
         shipping_address=shipping_address,
+        created_at=now,
         due=clock.after(settings.ORDER_DEADLINE),
         sequence=publish(event, using="orders").sequence,
     )

@@ -12,7 +12,7 @@ from contracts.payments import (
     PaymentVoided,
     RefundPayment,
 )
-from contracts.shipping import CreateShipment, ShipmentCancelled, ShipmentCreated, ShipmentRefused
+from contracts.shipping import CancelShipment, CreateShipment, ShipmentCancelled, ShipmentCreated, ShipmentRefused
 from orders import checkout, erasure, pricing, services  # noqa: F401 - Importing checkout puts it on the flow map.
 from orders.models import FINAL, CancelReason, Order
 from orders.saga import Input
@@ -79,7 +79,7 @@ def refund_cancelled_shipment(event: ShipmentCancelled) -> None:
 
 
 # Payments answers OrderCancelled with these same events. The cycle ends because an order is cancelled only once.
-@consumer.on(PaymentRefunded, PaymentVoided, publishes=[OrderCancelled], loops=True)
+@consumer.on(PaymentRefunded, PaymentVoided, publishes=[OrderCancelled, CancelShipment], loops=True)
 def cancel_after_refund(event: PaymentEvent) -> None:
     services.record_answer(event.order_id, Input.REFUNDED)
 

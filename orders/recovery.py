@@ -19,8 +19,13 @@ from outbox import Command, publish
 
 def recover(order_id: UUID, history: History, names: Mapping[str, str]) -> Iterator[str]:
     """Yields what needs a person. The caller has locked the table."""
-    order = Order.objects.filter(id=order_id).first()
-    if not (order := order or _placed_again(history.first(OrderCreated), names)):
+    order, created = Order.objects.filter(id=order_id).first(), history.first(OrderCreated)
+    repeats = [it.message for it in history.withdrawn if isinstance(it.message, OrderCreated)]
+    if created and (repeats or not order):
+        order = _as_first_placed(order or Order(id=order_id, sequence=created.sequence), created, names)
+        if any(it != created.message for it in repeats):
+            yield "It was placed again after the restore, with other contents. The first stands. Tell its customer."
+    if not order:
         yield "The order is lost, and Kafka no longer has its OrderCreated."
         return
     was_cancelled_on_request, by_shop = order.cancel_reason == CancelReason.CUSTOMER_REQUEST, order.cancelled_by_shop
@@ -40,29 +45,16 @@ def recover(order_id: UUID, history: History, names: Mapping[str, str]) -> Itera
             yield "It was cancelled after the restore, when its shipment had long been requested. Tell its customer."
 
 
-def _placed_again(created: Past[OrderCreated] | None, names: Mapping[str, str]) -> Order | None:
-    if not created:
-        return None
+def _as_first_placed(order: Order, created: Past[OrderCreated], names: Mapping[str, str]) -> Order:
     event = created.message
-    order = Order(
-        id=event.order_id,
-        customer_id=event.customer_id,
-        customer_email=event.customer_email,
-        items=pricing.as_stored(event.items, {line.sku: names.get(line.sku, line.sku) for line in event.items}),
-        total=event.total,
-        currency=event.currency,
-        shipping_address=asdict(event.shipping_address) if event.shipping_address else None,
-        created_at=created.at,
-        sequence=created.sequence,
-    )
+    order.customer_id, order.customer_email = event.customer_id, event.customer_email
+    order.items = pricing.as_stored(event.items, {line.sku: names.get(line.sku, line.sku) for line in event.items})
+    order.total, order.currency, order.created_at = event.total, event.currency, event.placed_at or created.at
+    order.shipping_address = asdict(event.shipping_address) if event.shipping_address else None
     if event.request_digest:
-        IdempotencyKey.objects.create(
-            customer_id=order.customer_id,
-            key=IdempotencyKey.LOST.format(order.id),
-            fingerprint=event.request_digest,
-            order_id=order.id,
-            created_at=created.at,
-        )
+        known = {"fingerprint": event.request_digest, "created_at": order.created_at}
+        lost = {"customer_id": order.customer_id, "key": IdempotencyKey.LOST.format(order.id)}
+        IdempotencyKey.objects.update_or_create(order_id=order.id, defaults=known, create_defaults=known | lost)
     return order
 
 

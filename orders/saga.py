@@ -80,6 +80,7 @@ TABLE: dict[tuple[Step, Input], Go | End] = {
     (Step.CAPTURING, Input.SHIPMENT_REFUSED): Go(Step.REFUNDING_REFUSED, RefundPayment),
     (Step.CAPTURING, Input.SHIPMENT_CANCELLED): Go(Step.REFUNDING_RECALLED, RefundPayment),
     (Step.SHIPPING, Input.SHIPMENT_CANCELLED): Go(Step.REFUNDING_RECALLED, RefundPayment),
+    (Step.SHIPPING, Input.REFUNDED): Go(Step.RECALLING, CancelShipment),
 }
 
 

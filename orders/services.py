@@ -34,7 +34,9 @@ def record_reservation(order_id: UUID) -> None:
 def record_authorization(order_id: UUID, amount: Decimal) -> None:
     order = _lock(order_id)
     if amount != order.total:
-        raise PermanentError(f"{amount} was authorized for order {order_id}, whose total is {order.total}.")
+        raise PermanentError(
+            f"{amount} was authorized for order {order_id}, whose total is {order.total}. {AFTER_A_RESTORE}"
+        )
     order.payment_authorized = True
     _join(order)
 

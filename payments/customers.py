@@ -1,5 +1,7 @@
 """Each customer's id at the gateway, and the cards that they have saved there."""
 
+from collections import defaultdict
+
 from django.utils.crypto import salted_hmac
 
 from payments.models import Customer
@@ -26,20 +28,18 @@ def save_card(customer_id: int, payment_method: str) -> str:
         return client.v1.payment_methods.attach(payment_method, {"customer": customer}).id
 
 
-def relink() -> int:
-    """Find the ids that a restore has lost. Return how many there were."""
+def relink() -> dict[int, list[str]]:
+    """Find the ids that a restore has lost. Return those customers whose saved cards may be under another of theirs."""
+    theirs = defaultdict(list)
     with calling("list customers", can_decline=False) as client:
-        listed = client.v1.customers.list({"limit": 100}).auto_paging_iter()
-        # Newest first, so the oldest is kept. It is the one with the saved cards.
-        ours = {
-            int(number): it.id
-            for it in listed
-            if (number := getattr(it.metadata, "customer_id", "")).isdecimal()
-            and getattr(it.metadata, "reference", "") == _reference(int(number))
-        }
-    known = set(Customer.objects.values_list("pk", flat=True))
-    lost = [Customer(pk=number, gateway_id=ours[number]) for number in ours.keys() - known]
-    return len(Customer.objects.bulk_create(lost, ignore_conflicts=True))
+        for it in client.v1.customers.list({"limit": 100}).auto_paging_iter():
+            number = getattr(it.metadata, "customer_id", "")
+            if number.isdecimal() and getattr(it.metadata, "reference", "") == _reference(int(number)):
+                theirs[int(number)].append(it.id)
+    known = dict(Customer.objects.values_list("pk", "gateway_id"))
+    lost = [Customer(pk=number, gateway_id=theirs[number][-1]) for number in theirs.keys() - known.keys()]
+    Customer.objects.bulk_create(lost, ignore_conflicts=True)
+    return {number: ids for number, ids in theirs.items() if len(ids) > 1 and known.get(number) != ids[-1]}
 
 
 def _create(customer_id: int, key: str | None) -> str:

@@ -150,6 +150,8 @@ def _postponement(order_id: UUID, error: TryAgain) -> RetryAfter:
             # A failed creation leaves nothing to retrieve, but at worst an intent that nobody will confirm.
             payment.key_generation += 1
     if error.may_take_days:
+        with _locked(order_id) as payment:
+            payment.failure_reason = str(error)
         longest = min(2 ** min(current_job().attempt, 16), LONGEST_REFUND_WAIT)
         return RetryAfter(longest * random.uniform(0.5, 1), str(error))
     return RetryAfter(error.retry_after, str(error))

@@ -85,8 +85,9 @@ class Payment(HandedOver):
 
     @property
     def owes_refund(self) -> bool:
-        """A cancellation can cross a capture, so the status need not be `captured`."""
-        return self.wanted == Wanted.NOTHING and bool(self.intent_id) and not self.settled
+        """A cancellation can cross a capture. Then only the trouble with its refund shows that there is a charge."""
+        is_charged = self.status == Status.CAPTURED or bool(self.failure_reason or self.dispute)
+        return self.wanted == Wanted.NOTHING and is_charged and not self.settled
 
 
 class Customer(models.Model):

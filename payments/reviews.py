@@ -3,6 +3,7 @@
 It believes only what the gateway says now, so webhooks may be late, repeated or out of order.
 """
 
+from datetime import timedelta
 from uuid import UUID
 
 from django.conf import settings
@@ -35,6 +36,8 @@ def review(order_id: UUID) -> None:
         payment = Payment.objects.select_for_update().get(pk=order_id)
         if payment.version != before.version:
             raise RetryAfter(1, "The payment changed while the gateway was asked.")
+        # Only news ends a refund's pause. Each failed refund sends a webhook, and would otherwise start the next.
+        can_go_on = intent.refunded or payment.dispute != intent.dispute or payment.settled
         payment.dispute = intent.dispute
         if payment.status == payment.wanted == Wanted.AUTHORIZED and intent.status == "canceled":
             payment.failure_reason = intent.reason
@@ -42,6 +45,7 @@ def review(order_id: UUID) -> None:
         elif payment.status == Status.REFUNDED and intent.refunds and not (intent.refunded or payment.repaid_by):
             outcomes.undo_refund(payment, intent.refunds[0].reason)
         payment.save()
-        if not payment.settled:
-            settle.cancel(order_id)  # It may be in a pause of an hour.
-            settle.enqueue(order_id, key=order_id)
+        if can_go_on and not payment.settled:
+            failures = 0 if intent.refunded else sum(refund.status == "failed" for refund in intent.refunds or ())
+            settle.cancel(order_id)
+            settle.enqueue(order_id, key=order_id, run_after=timedelta(hours=1) if failures > 1 else None)

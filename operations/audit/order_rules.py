@@ -79,9 +79,9 @@ RULES = (
         eventually=(
             f"""SELECT key, o.at, printf('the order of %d cents is %s, and the gateway holds %d and has kept %d',
                     cents, status, total(held), total(kept))
-                FROM orders o LEFT JOIN money USING (key)
-                WHERE {_ENDED} AND key NOT IN (SELECT key FROM payments WHERE repaid AND status = 'refunded')
-                GROUP BY key HAVING total(held) OR total(kept) <> iif(status = 'shipped', cents, 0)""",
+                FROM orders o LEFT JOIN money USING (key) WHERE {_ENDED}
+                GROUP BY key HAVING total(held) OR (total(kept) <> iif(status = 'shipped', cents, 0)
+                    AND key NOT IN (SELECT key FROM payments WHERE repaid AND status = 'refunded'))""",
             f"""SELECT key, o.at,
                     printf('the order is %s, and its payment is %s', o.status, coalesce(p.status, 'missing'))
                 FROM orders o LEFT JOIN payments p USING (key) WHERE {_ENDED} AND NOT coalesce(iif(o.status = 'shipped',

@@ -107,5 +107,4 @@ def _inventory(histories: Histories) -> Iterator[Note]:
 
 def _shipping(histories: Histories) -> Iterator[Note]:
     for order_id, history in _of_orders(histories):
-        shipping.recover(order_id, history)
-    yield from ()
+        yield from ((str(order_id), note) for note in shipping.recover(order_id, history))

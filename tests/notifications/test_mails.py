@@ -120,6 +120,8 @@ def test_a_mail_recorded_while_the_one_before_it_finishes_is_not_left_waiting():
         ("RCPT", "554 5.7.1 Relay access denied", "pending"),
         ("RCPT", "550 Hourly limit exceeded", "pending"),
         (".", "550 5.4.5", "pending"),
+        (".", "554 5.2.0 SubmissionQuotaExceededException", "pending"),
+        ("RCPT", "550 5.1.1 User unknown in relay recipient table", "refused"),
         (".", "554 Message rejected: Email address is not verified.", "pending"),
         ("RCPT", "550 5.1.1 <sender@example.com>: Recipient address rejected", "refused"),
         ("RCPT", "552 5.2.2 Mailbox is over its quota", "refused"),

@@ -10,7 +10,9 @@ from django.test import Client
 from django.utils import timezone
 
 from operations.gauges import payments_disputed
+from outbox.models import Job
 from outbox.testing import enqueued, run_jobs
+from payments import services
 from payments.models import WebhookEvent
 from stack.gateway.webhooks import signature
 from tests.payments.steps import (
@@ -131,3 +133,20 @@ def test_an_expired_hold_is_announced_but_not_on_a_webhooks_word_alone(gateway):
     tell(event("payment_intent.canceled", order_id))
 
     assert events(order_id)[-1] == "PaymentCaptureFailed"
+
+
+def test_a_failed_refunds_webhook_does_not_cut_its_pause_short(gateway):
+    cancel(order_id := captured("pm_sandbox_pending_refund"))
+    settle_next()
+    Job.objects.using("payments").exclude(due_at=None).update(due_at=timezone.now() + timedelta(hours=1))
+    gateway.end_refund(gateway.refunds(payment(order_id).intent_id)[0], "failed")
+
+    tell(event("refund.failed", order_id))
+
+    assert len(gateway.refunds(payment(order_id).intent_id)) == 1
+
+
+def test_a_mere_hold_cannot_be_settled_by_other_means():
+    cancel(order_id := authorized())
+    with pytest.raises(services.NotRepayable):
+        services.mark_as_repaid(order_id, by="Cash")

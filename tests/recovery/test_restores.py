@@ -129,6 +129,7 @@ def test_a_lost_orders_key_makes_no_second_order(world, resent_first):
     backup, key = dump("orders"), str(uuid4())
     order_id = world.place(key=key)
     world.settle()
+    first = list(Order.objects.values("created_at", "items", "total"))
 
     restore(backup)
     if resent_first:
@@ -140,6 +141,7 @@ def test_a_lost_orders_key_makes_no_second_order(world, resent_first):
     with pytest.raises(KeyReused):
         world.place(key=key, quantity=2)
     assert (outcomes(), kept(world, order_id)) == ({order_id: "shipped"}, 1000)
+    assert list(Order.objects.values("created_at", "items", "total")) == first
     assert Order.objects.get().tracking_number.startswith("SBX")
 
 
@@ -244,3 +246,17 @@ def test_a_withdrawn_event_that_is_being_parked_at_that_moment_is_not_left_behin
         at_once(partial(world.read, "orders", broker.topic("shipment")), withdraw)
 
     require_clean()
+
+
+def test_a_lost_order_that_is_placed_again_with_another_basket_stays_as_it_was_paid_for(world):
+    backup, order_id = dump("orders"), world.place(key="k")
+    world.settle()
+    restore(backup)
+    world.place(key="k", quantity=2)
+    world.settle()
+
+    assert f"PERSON {order_id}: It was placed again" in recover("--yes")[1]
+
+    world.settle()
+    require_clean()
+    assert (Order.objects.get().total, kept(world, order_id)) == (10, 1000)

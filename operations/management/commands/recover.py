@@ -57,7 +57,8 @@ class Command(BaseCommand):
         return 1
 
     def _recover(self, found: search.Found) -> Iterator[Note]:
-        customers.relink()
+        for number, ids in customers.relink().items():
+            yield f"customer {number}", f"The gateway has {', '.join(ids)}. In admin, enter the one with their cards."
         for _ in range(ROUNDS):
             for service in services.TABLES:
                 yield from services.recover(service, found)
@@ -66,6 +67,8 @@ class Command(BaseCommand):
                 self.stdout.write(f"Retrying {counted(retried, 'dead letter', 'dead letters')}.")
             if not found.keys or not (found := search.search()).keys:
                 break
+        else:
+            raise Unavailable("A service keeps reusing numbers. Stop its processes.")
         catalogue.cache.clear()
         outcomes.cache.clear()
         yield from services.protect_user_ids()
