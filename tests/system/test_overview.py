@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import partial
 
 import httpx
 import pytest
@@ -43,14 +44,17 @@ def test_the_overview_names_whatever_is_stopped_and_is_green_again_after(page): 
             page.goto(overview)
             return text in (shown := page.locator("body").inner_text()) or print(shown.partition("Outboxes")[0])
 
-        for name, words in NAMED.items():
+        # The consumers go in two halves, since each stop takes a quarter of a minute.
+        consumers = [name for name in NAMED if name.startswith("consumer-")]
+        for names in (*([name] for name in NAMED if name not in consumers), consumers[::2], consumers[1::2]):
             eventually(lambda: shows("All is well."), timeout=60, interval=0.5)
-            stack.stop(name)
+            stack.stop(*names)
             stopped = time.monotonic()
-            eventually(lambda: shows(words), timeout=STALLED_AFTER + 10, interval=1)  # noqa: B023
-            print(f"{name} was named after {time.monotonic() - stopped:.1f} s")
+            for name in names:
+                eventually(partial(shows, NAMED[name]), timeout=STALLED_AFTER + 10, interval=1)
+                print(f"{name} was named after {time.monotonic() - stopped:.1f} s")
             expect(page.get_by_text("All is well.")).to_have_count(0)
-            stack.start(name)
+            stack.start(*names)
         eventually(lambda: shows("All is well."), timeout=60, interval=0.5)
 
         stack.stop("web")
