@@ -22,8 +22,6 @@ from stack.logs import with_log
 from stack.runtime import Stack
 from stack.servers import postgres
 
-_TEMPLATE = "bench"
-
 # `publish` writes each aggregate's first event. Copying those is many times faster than publishing a million.
 _COPY = """
     INSERT INTO outbox_event (id, sequence, padded_sequence, created_at, payload, {same})
@@ -44,6 +42,7 @@ class Arena:
     options: dict[str, Any] = field(default_factory=dict)  # Of the outbox.
     extra_path: Path | None = None  # Where a peer's own packages are.
     variables: dict[str, str] = field(default_factory=dict)
+    source: Path | None = None  # Of a release, whose code then runs in place of today's.
 
     @property
     def topic(self) -> str:
@@ -88,6 +87,8 @@ class Arena:
             "BENCH_OUTBOX": json.dumps(outbox | self.options),
             **self.variables,
         }
+        if self.source:
+            variables["PYTHONPATH"] = str(self.source)
         if self.extra_path:
             variables["PYTHONPATH"] += f":{self.extra_path}"
         program = [sys.executable, "-P", "-m", "django", *command]
@@ -104,23 +105,27 @@ class Arena:
         return f"{self.stack.env['DATABASE_URL'].rpartition('/')[0]}/{self.name}"
 
 
-def prepare_template(stack: Stack) -> None:
+def _template(stack: Stack, source: Path | None) -> str:
+    """The name of a migrated database, which is made on first use."""
+    template = Arena(stack, "bench_release" if source else "bench", source=source)
     with postgres.connect(stack.home.load()) as server:
-        server.execute(f"CREATE DATABASE {_TEMPLATE}")
-    template = Arena(stack, _TEMPLATE)
+        if server.execute("SELECT FROM pg_database WHERE datname = %s", [template.name]).rowcount:
+            return template.name
+        server.execute(f"CREATE DATABASE {template.name}")
     template.run("migrate", "--run-syncdb")
     template.run("write_events", str(AGGREGATES))
     with template.connect() as database:
         database.execute("CREATE TABLE first_event AS TABLE outbox_event; TRUNCATE outbox_event, outbox_counter")
+    return template.name
 
 
 @contextmanager
-def new(stack: Stack, **options: Any) -> Iterator[Arena]:
-    arena = Arena(stack, f"bench_{uuid.uuid4().hex[:8]}", options)
+def new(stack: Stack, source: Path | None = None, **options: Any) -> Iterator[Arena]:
+    arena = Arena(stack, f"bench_{uuid.uuid4().hex[:8]}", options, source=source)
     kafka = AdminClient({"bootstrap.servers": arena.servers, "log_level": 4})
     kafka.create_topics([NewTopic(arena.topic, PARTITIONS)])[arena.topic].result()
     with postgres.connect(stack.home.load()) as server:
-        server.execute(f"CREATE DATABASE {arena.name} TEMPLATE {_TEMPLATE}")
+        server.execute(f"CREATE DATABASE {arena.name} TEMPLATE {_template(stack, source)}")
         yield arena
         server.execute(f"DROP DATABASE {arena.name} WITH (FORCE)")
     kafka.delete_topics([arena.topic])[arena.topic].result()

@@ -1,6 +1,7 @@
 """How fast each relay empties a backlog that built up while it was away."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from benchmarks import arena as arenas
 from benchmarks import debezium, meter, peers
@@ -12,11 +13,13 @@ from stack.runtime import Stack
 
 BACKLOG = 100_000
 LONG_BACKLOG = 300_000  # Debezium decodes some 40,000 events ahead, which a short run would leave untimed.
+TUNED = {"RELAY_BATCH_SIZE": 8192}  # As large as Debezium's batches.
 JAIMINHO_BACKLOG = 2000  # The whole backlog would take it minutes. It loads all of it at once, so this favours it.
 
 
 def compare(stack: Stack) -> Iterator[tuple[str, Run]]:
-    yield "drain/confluent-kafka", by_orderbox(stack, "confluent-kafka", LONG_BACKLOG)
+    yield "drain/confluent-kafka", by_orderbox(stack, "confluent-kafka", LONG_BACKLOG, **TUNED)
+    yield "drain/confluent-kafka-deleting", by_orderbox(stack, "confluent-kafka", LONG_BACKLOG, KEEP_SENT=0, **TUNED)
     yield "drain/debezium", by_debezium(stack, LONG_BACKLOG)
     yield "drain/kafka-python", by_orderbox(stack, "kafka-python")
     with arenas.new(stack) as arena:
@@ -43,8 +46,8 @@ def grow(stack: Stack) -> Iterator[tuple[str, Run]]:
         yield "growth/tenfold-history", timed(arena, BACKLOG, "run_relay")
 
 
-def by_orderbox(stack: Stack, publisher: str, size: int = BACKLOG) -> Run:
-    with arenas.new(stack, PUBLISHER=publisher) as arena:
+def by_orderbox(stack: Stack, publisher: str, size: int = BACKLOG, **options: Any) -> Run:
+    with arenas.new(stack, PUBLISHER=publisher, **options) as arena:
         arena.add_backlog(size)
         return timed(arena, size, "run_relay")
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
@@ -23,8 +24,12 @@ class Reading(NamedTuple):
 
 
 def cpu_seconds(process: psutil.Process) -> float:
-    times = process.cpu_times()
-    return float(times.user + times.system)
+    """With its children, also those that have ended."""
+    total = 0.0
+    for member in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(member.cpu_times()[:4])
+    return total
 
 
 def machine_cpu_seconds() -> float:
@@ -41,7 +46,7 @@ def throughput(process: psutil.Process, done: Callable[[], int], total: int) -> 
             raise StackError(f"The run stopped at {readings[-1].done:,} of {total:,} events.")
         peak = max(peak, process.memory_info().rss)
         if (count := done()) > readings[-1].done:
-            readings.append(Reading(count, time.monotonic(), cpu_seconds(process), machine_cpu_seconds()))
+            readings.append(Reading(count, time.monotonic(), sum(process.cpu_times()[:2]), machine_cpu_seconds()))
             deadline = time.monotonic() + PATIENCE_SECONDS
     first = next(reading for reading in readings if reading.done >= total * WARM_UP)
     events, seconds, own_cpu, machine_cpu = (end - start for start, end in zip(first, readings[-1], strict=True))
@@ -53,3 +58,11 @@ def throughput(process: psutil.Process, done: Callable[[], int], total: int) -> 
         "machine_cpu_us": machine_cpu / events * 1e6,
         "memory_mb": peak / 1e6,
     }
+
+
+def wait_until(is_done: Callable[[], object], worker: str) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not is_done():
+        if time.monotonic() > deadline:
+            raise StackError(f"The work of {worker} has come to a stop.")
+        time.sleep(0.1)

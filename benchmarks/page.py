@@ -13,6 +13,7 @@ TABLES = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DO
 
 BARS = {
     "drain/confluent-kafka": "Orderbox, confluent-kafka",
+    "drain/confluent-kafka-deleting": "Orderbox, KEEP_SENT = 0",
     "drain/kafka-python": "Orderbox, kafka-python",
     "drain/debezium": "Debezium",
     "drain/bare-producer": "kafka-python, no database",
@@ -23,7 +24,8 @@ LEFT, WIDTH, TOP, ROW = 200, 400, 44, 32
 
 
 def update(results: Results) -> None:
-    PAGE.write_text(TABLES.sub(lambda _: f"\n{report.markdown(results)}\n\n", PAGE.read_text()))
+    todays = {name: its for name, its in results["figures"].items() if "release" not in name}
+    PAGE.write_text(TABLES.sub(lambda _: f"\n{report.tables(todays)}\n\n", PAGE.read_text()))
     CHART.write_text("\n".join(_chart(results)) + "\n")
 
 

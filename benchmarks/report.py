@@ -3,8 +3,8 @@
 import os
 import platform
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from typing import Any
 
 from benchmarks import targets
@@ -16,6 +16,8 @@ MEASURES = {
     "per_second": "a second",
     "cpu_us": "own CPU each, µs",
     "machine_cpu_us": "machine's CPU each, µs",
+    "machine_cpu_ms": "machine's CPU each, ms",
+    "cpu_ms": "CPU for each order, ms",
     "memory_mb": "peak memory, MB",
     "p50_ms": "p50, ms",
     "p99_ms": "p99, ms",
@@ -42,9 +44,16 @@ def summarise(runs: dict[str, list[Run]]) -> Results:
 
 
 def markdown(results: Results) -> str:
-    tables = [_table(["Measure", "Target", "Measured", "Met"], _verdicts(results))]
-    for section, group in groupby(results["figures"].items(), lambda item: item[0].partition("/")[0]):
-        figures = dict(group)
+    return f"{_table(['Measure', 'Target', 'Measured', 'Met'], _verdicts(results))}\n\n{tables(results['figures'])}"
+
+
+def tables(contenders: dict[str, Any]) -> str:
+    """One for each section, which is the first part of a contender's name."""
+    sections: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, its in contenders.items():
+        sections[name.partition("/")[0]][name] = its
+    tables = []
+    for section, figures in sections.items():
         measures = list(next(iter(figures.values())))
         rows = ([name.partition("/")[2], *(_cell(its[it]) for it in measures)] for name, its in figures.items())
         tables.append(_table([section.capitalize(), *(MEASURES[it] for it in measures)], rows))
@@ -58,12 +67,15 @@ def number(value: float) -> str:
 def _verdicts(results: Results) -> Iterator[list[str]]:
     for name, value in results["ratios"].items():
         ratio = targets.RATIOS[name]
-        yield [
-            ratio.title,
-            f"at least {ratio.at_least}",
-            f"{value:.2f}",
-            "yes" if value >= ratio.at_least else "**no**",
-        ]
+        if ratio.at_least is None:
+            yield [ratio.title, "none", f"{value:.2f}", ""]
+        else:
+            yield [
+                ratio.title,
+                f"at least {ratio.at_least}",
+                f"{value:.2f}",
+                "yes" if value >= ratio.at_least else "**no**",
+            ]
     for name, value in results["limits"].items():
         limit = targets.LIMITS[name]
         yield [limit.title, f"under {limit.under}", number(value), "yes" if value < limit.under else "**no**"]

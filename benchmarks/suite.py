@@ -9,7 +9,7 @@ from itertools import chain
 
 import psutil
 
-from benchmarks import arena, consuming, drain, jobs, latency, page, report, shop
+from benchmarks import consuming, drain, jobs, latency, orders, page, report
 from benchmarks.meter import Run
 from benchmarks.work import PUBLISHERS
 from stack.progress import console, step
@@ -23,6 +23,7 @@ ALONE = {
     "latency": latency.compare,
     "growth": drain.grow,
     "consumer": consuming.compare,
+    "batch": consuming.compare_batches,
     "jobs": jobs.compare,
 }
 # Runs that do not count. Java compiles Debezium's code, and the broker's for each client's requests, as they get hot.
@@ -30,7 +31,9 @@ WARM_UPS: dict[str, list[Callable[[Stack], Run]]] = {
     "drain": [drain.by_debezium, *(partial(drain.by_orderbox, publisher=it) for it in PUBLISHERS)] * 3,
     "latency": [latency.by_debezium, *(partial(latency.by_orderbox, publisher=it) for it in PUBLISHERS)],
 }
-IN_THE_SHOP = ("idle", "order", "orders", "post")
+IN_THE_SHOP = ("idle", "order", "orders", "post")  # "order" and "orders" are one part.
+# The limits that protect a real gateway and the shop itself would be what is measured. The release has only the second.
+NO_LIMITS = {"STRIPE_RATE": "10000/s", "REQUESTS_PER_MINUTE": "1000000"}
 
 # The local stack's Java is set up to start quickly. This gives Kafka and Connect the optimising compiler and more room.
 FAST_JAVA = {"_JAVA_OPTIONS": "-XX:TieredStopAtLevel=4 -Xms256m -Xmx1g -XX:-UseSerialGC -XX:+UseParallelGC"}
@@ -55,8 +58,8 @@ def main(arguments: Sequence[str]) -> int:
     chosen = options.only or [*ALONE, *IN_THE_SHOP]
 
     runs: dict[str, list[Run]] = defaultdict(list)
-    with Stack.temporary(FAST_JAVA | {"REQUESTS_PER_MINUTE": "1000000"}, shop.LAYOUT) as stack:
-        stack.up_servers("kafka")
+    with Stack.temporary(FAST_JAVA | NO_LIMITS, orders.layout()) as stack:
+        stack.up_servers("kafka", "stand-in")
         _tune_postgres(stack)
         for part in chain(_alone(stack, chosen), _in_the_shop(stack, chosen)):
             for _ in range(options.runs):
@@ -80,7 +83,6 @@ def _tune_postgres(stack: Stack) -> None:
 
 def _alone(stack: Stack, chosen: Sequence[str]) -> Iterator[Part]:
     """The parts that need only the servers."""
-    arena.prepare_template(stack)
     for name in filter(chosen.__contains__, ALONE):
         if warm_ups := WARM_UPS.get(name):
             stack.start_connect()
@@ -96,12 +98,10 @@ def _alone(stack: Stack, chosen: Sequence[str]) -> Iterator[Part]:
 def _in_the_shop(stack: Stack, chosen: Sequence[str]) -> Iterator[Part]:
     if not set(chosen) & set(IN_THE_SHOP):
         return
-    stack.up()
-    store = shop.Shop(stack)
-    with step("Warming up the shop"):
-        list(store.single_orders())
-    parts = {"idle": store.idle, "order": store.single_orders, "orders": store.whole_orders}
-    yield from (part for name, part in parts.items() if name in chosen)
+    shops = orders.Shops(stack)
+    if "idle" in chosen:
+        yield shops.idle
+    if {"order", "orders"} & set(chosen):
+        yield from (shops.orders, shops.history)
     if "post" in chosen:
-        stack.stop(*shop.WORKERS)  # Only one side would give them work, and they would take its cores.
-        yield store.posts
+        yield shops.posts

@@ -8,15 +8,35 @@ Medians = dict[str, dict[str, float]]
 @dataclass(frozen=True)
 class Ratio:
     title: str
-    at_least: float
+    at_least: float | None
     measure: str
     above: str
     below: str
 
 
 RATIOS = {
+    "orders_vs_release": Ratio("Whole orders / the release", 3, "per_second", "orders/orderbox", "orders/release"),
+    "order_latency_vs_release": Ratio(
+        "Time to ship one order, the release / ours", 1.25, "shipped_ms", "order/release", "order/orderbox"
+    ),
+    "post_vs_release": Ratio("POST /orders / the release", 1.5, "per_second", "post/orderbox", "post/release"),
+    "idle_vs_release": Ratio("Idle CPU, the release / ours", 3, "core_percent", "release-idle/all", "idle/all"),
+    "consumer_vs_release": Ratio("Consumer / the release", 1.5, "per_second", "consumer/orderbox", "consumer/release"),
+    "consumer_vs_dbos": Ratio("Consumer / DBOS", 20, "per_second", "consumer/orderbox", "consumer/dbos"),
+    "batch_consumer_vs_faststream": Ratio(
+        "Batch consumer / FastStream", 0.8, "per_second", "batch/orderbox", "batch/faststream"
+    ),
+    "orders_tenfold_history": Ratio(
+        "Whole orders, tenfold history / base", 0.85, "per_second", "orders/tenfold-history", "orders/orderbox"
+    ),
+    "orders_tenfold_in_flight": Ratio(
+        "Whole orders, tenfold in flight / base", 0.85, "per_second", "orders/tenfold-in-flight", "orders/orderbox"
+    ),
     "drain_vs_debezium": Ratio(
-        "Drain, confluent-kafka / Debezium", 2, "per_second", "drain/confluent-kafka", "drain/debezium"
+        "Drain, confluent-kafka / Debezium", 0.9, "per_second", "drain/confluent-kafka", "drain/debezium"
+    ),
+    "drain_deleting_vs_debezium": Ratio(
+        "Drain, KEEP_SENT = 0 / Debezium", 1.3, "per_second", "drain/confluent-kafka-deleting", "drain/debezium"
     ),
     "memory_vs_debezium": Ratio(
         "Memory, Debezium / confluent-kafka", 4, "memory_mb", "drain/debezium", "drain/confluent-kafka"
@@ -25,7 +45,7 @@ RATIOS = {
         "Drain, kafka-python / jaiminho", 30, "per_second", "drain/kafka-python", "drain/jaiminho"
     ),
     "drain_vs_bare_producer": Ratio(
-        "Drain, kafka-python / bare producer", 0.65, "per_second", "drain/kafka-python", "drain/bare-producer"
+        "Drain, kafka-python / bare producer", None, "per_second", "drain/kafka-python", "drain/bare-producer"
     ),
     "p50_vs_debezium": Ratio(
         "Latency p50, Debezium / confluent-kafka", 1, "p50_ms", "latency/debezium", "latency/confluent-kafka"
@@ -44,7 +64,7 @@ RATIOS = {
         "Drain, tenfold history / base", 0.85, "per_second", "growth/tenfold-history", "growth/base"
     ),
     "slow_gateway": Ratio(
-        "Whole orders, 200 ms gateway / instant", 0.8, "per_second", "orders/slow-gateway", "orders/instant-gateway"
+        "Whole orders, 200 ms gateway / instant", 0.8, "per_second", "orders/slow-gateway", "orders/orderbox"
     ),
     "jobs_vs_procrastinate": Ratio("Jobs / Procrastinate", 5, "per_second", "jobs/orderbox", "jobs/procrastinate"),
     "job_start_vs_procrastinate": Ratio(

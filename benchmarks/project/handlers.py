@@ -7,6 +7,7 @@ from benchmarks.work import AGGREGATE_TYPE, AGGREGATES, PAYLOAD_BYTES
 from outbox import Consumer, Event
 
 consumer = Consumer("effects")
+bulk_consumer = Consumer("effects-in-bulk")
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,8 @@ class Sampled(Event, aggregate=AGGREGATE_TYPE, key="name"):
 @consumer.on(Sampled)
 def record(event: Sampled) -> None:
     Effect.objects.create(name=event.name, number=int(event.round))
+
+
+@bulk_consumer.on(Sampled, batch=True)
+def record_all(events: list[Sampled]) -> None:
+    Effect.objects.bulk_create(Effect(name=event.name, number=int(event.round)) for event in events)

@@ -27,20 +27,20 @@ def test_a_run_counts_only_if_every_event_arrived_in_order(records):
 
 def test_a_higher_ratio_is_always_better_and_a_miss_is_marked():
     ours = [{"per_second": rate, "memory_mb": 100} for rate in (10, 30, 1000)]
-    theirs = [{"per_second": 20, "memory_mb": 500}] * 3
+    theirs = [{"per_second": 40, "memory_mb": 500}] * 3
 
     results = report.summarise({"drain/confluent-kafka": ours, "drain/debezium": theirs})
 
-    assert results["ratios"] == {"drain_vs_debezium": 1.5, "memory_vs_debezium": 5}
-    assert "| at least 2 | 1.50 | **no** |" in report.markdown(results)
+    assert results["ratios"] == {"drain_vs_debezium": 0.75, "memory_vs_debezium": 5}
+    assert "| at least 0.9 | 0.75 | **no** |" in report.markdown(results)
     assert "| confluent-kafka | 30.0 (10.0 to 1,000) |" in report.markdown(results)
 
 
 @pytest.mark.slow
 @pytest.mark.kafka
 def test_the_command_prints_its_ratios_as_json():
-    command = [sys.executable, "manage.py", "stack", "bench", "--json", "--only=consumer", "--runs=1"]
+    command = [sys.executable, "manage.py", "stack", "bench", "--json", "--only=batch", "--runs=1"]
 
     output = subprocess.run(command, cwd=SOURCE_ROOT, stdout=subprocess.PIPE, check=True).stdout
 
-    assert json.loads(output)["ratios"]["consumer_vs_per_message"] > 1
+    assert json.loads(output)["ratios"]["batch_consumer_vs_faststream"] > 0.1

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.upgrade import releases
+from stack import releases
 from tests.upgrade.trees import Tree
 
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.upgrade import releases
+from stack import releases
 from tests.upgrade.trees import TODAY
 
 pytestmark = pytest.mark.slow

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+from pathlib import Path
 
 from stack.environment import SOURCE_ROOT
 
@@ -16,7 +17,7 @@ class Unobtainable(Exception):
     pass
 
 
-def export(commit, target, clone=SOURCE_ROOT):
+def export(commit: str, target: Path, clone: Path = SOURCE_ROOT) -> None:
     """Write the commit's files to `target`. What the clone lacks is fetched elsewhere, so the clone is only read."""
     # In a CI container the checkout belongs to another user, and git would refuse the very code that is running.
     ours = ("-c", f"safe.directory={clone}", "-C", clone)
@@ -28,7 +29,7 @@ def export(commit, target, clone=SOURCE_ROOT):
     subprocess.run(["tar", "-x", "-C", target], input=archive, check=True)
 
 
-def _fetch(commit, remotes, settings):
+def _fetch(commit: str, remotes: list[str], settings: str) -> bytes:
     refusals = []
     with tempfile.TemporaryDirectory() as scratch:
         _git("init", scratch)
@@ -42,7 +43,7 @@ def _fetch(commit, remotes, settings):
     raise Unobtainable(f"this clone lacks it, and {'; '.join(refusals) or 'has no remote'}")
 
 
-def _git(*arguments):
+def _git(*arguments: str | Path) -> bytes:
     # Under a git hook, these would point every command at the clone.
     variables = {key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_WORK_TREE")}
     try:
