@@ -1,9 +1,11 @@
 import os
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery, beat, bootsteps, signals
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
+from kombu.exceptions import OperationalError
 
 from config import telemetry
 
@@ -58,6 +60,19 @@ class WorkerProgress(bootsteps.StartStopStep):
 app.steps["consumer"].add(WorkerProgress)
 
 
+@signals.worker_ready.connect
+def tick_at_once(**_: object) -> None:
+    """A worker starts a database's jobs on its first tick, and beat's next one may be seconds away."""
+    for entry in app.conf.beat_schedule.values():
+        if entry["task"] == "outbox.tasks.relay" and entry["options"]["queue"] in app.amqp.queues.consume_from:
+            with suppress(OperationalError):
+                app.send_task(entry["task"], entry["args"], **entry["options"])
+
+
 @signals.beat_init.connect
 def record_beat_progress(**_: object) -> None:
-    signals.after_task_publish.connect(lambda **_: celery_progress.record("beat"), weak=False)
+    def record(sender: str, **_: object) -> None:
+        if sender == "operations.tasks.run_deadlines":  # The most frequent one.
+            celery_progress.record("beat")
+
+    signals.after_task_publish.connect(record, weak=False)

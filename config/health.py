@@ -46,7 +46,7 @@ def _heartbeat_age(worker: str, alias: str) -> float:
     if not config.get("NAME"):
         raise Unhealthy(f"{alias.upper()}_DATABASE_URL is not set.")
     parameters = {key.lower(): config[key] for key in ("HOST", "PORT", "USER", "PASSWORD") if config[key]}
-    parameters |= {key: value for key, value in config["OPTIONS"].items() if key != "pool"}
+    parameters |= {key: value for key, value in config["OPTIONS"].items() if key not in ("pool", "server_side_binding")}
     try:
         with psycopg.connect(dbname=config["NAME"], **parameters | {"connect_timeout": 2}) as connection:
             row = connection.execute(_AGE, [worker, socket.gethostname()]).fetchone()

@@ -62,7 +62,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "outbox.middleware.ProbesFromAnyHost",
     "django.middleware.security.SecurityMiddleware",
-    "servestatic.middleware.ServeStaticMiddleware",
+    "config.api.middleware.static_files",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "config.api.middleware.ChunkedBodyMiddleware",
@@ -121,6 +121,7 @@ def database(variable: str) -> dict[str, Any]:
     config["DISABLE_SERVER_SIDE_CURSORS"] = True  # Behind PgBouncer, the next fetch may reach another connection.
     config["OPTIONS"] = {
         "connect_timeout": 5,
+        "server_side_binding": True,  # Lets the engine prepare statements.
         # A host that vanishes sends no reset, and the kernel's own patience lasts from minutes to hours.
         "keepalives_idle": 5,
         "keepalives_interval": 2,
@@ -178,6 +179,7 @@ OUTBOX: dict[str, Any] = {
     "BOOTSTRAP_SERVERS": env.str("KAFKA_BOOTSTRAP_SERVERS", "localhost:9092"),
     "CLIENT_OPTIONS": {option: value for option, value in KAFKA_SECURITY.items() if value},
     "JOB_THREADS": max(1, WORKER_THREADS * 3 // 4),
+    "BEAT_INTERVAL": 5,
     "PUBLISHER": env.str("OUTBOX_PUBLISHER", "kafka-python"),
     "AVRO_PACKAGE": "contracts",
     "SCHEMAS_DIR": Path(__file__).parent.parent / "contracts" / "json-schemas",
@@ -196,7 +198,7 @@ OUTBOX: dict[str, Any] = {
         ],
     },
 }
-for key in ("MAX_ATTEMPTS", "FIRST_RETRY_DELAY", "STALLED_AFTER"):
+for key in ("MAX_ATTEMPTS", "FIRST_RETRY_DELAY", "STALLED_AFTER", "MAX_LINGER"):
     if f"OUTBOX_{key}" in env:
         OUTBOX[key] = env.str(f"OUTBOX_{key}")
 if api_version := env.str("KAFKA_API_VERSION", ""):
@@ -228,12 +230,15 @@ def every(seconds: float, task: str, *args: str, **options: str) -> dict[str, An
 
 
 CELERY_BEAT_SCHEDULE = {
-    **{f"relay-{service}": every(1, "outbox.tasks.relay", service, queue=service) for service in SERVICES},
+    **{
+        f"relay-{service}": every(OUTBOX["BEAT_INTERVAL"], "outbox.tasks.relay", service, queue=service)
+        for service in SERVICES
+    },
     **{f"clean-{service}": every(60, "outbox.tasks.clean_up", service, queue=service) for service in SERVICES},
     "forget-idempotency-keys": every(60, "orders.tasks.forget_keys"),
     # These find work that version 0.1 has recorded, and give it jobs. See operations/handover.py.
-    "hand-over-windows": every(5, "orders.tasks.close_windows"),
-    **{f"hand-over-{it}": every(5, f"{it}.tasks.sweep") for it in ("payments", "shipping", "notifications")},
+    "hand-over-windows": every(15, "orders.tasks.close_windows"),
+    **{f"hand-over-{it}": every(15, f"{it}.tasks.sweep") for it in ("payments", "shipping", "notifications")},
     "run-deadlines": every(2, "operations.tasks.run_deadlines"),
 }
 

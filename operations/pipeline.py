@@ -21,6 +21,8 @@ ANSWERING = ("orders", "payments", "inventory", "shipping")
 TOLERANCE = timedelta(seconds=5)  # More than the gap between two sweeps.
 CATCH_UP_SECONDS = 1.5
 
+kafka = lag.KeptObserver()
+
 
 def hold_up() -> str | None:
     """Say what is down or behind, or return None if an answer to any order would get through promptly."""
@@ -56,7 +58,7 @@ def _stalled_work() -> str | None:
 def _lagging_consumer() -> str | None:
     # Under load the lag is never zero, so ask whether each consumer soon reaches the point where the logs end now.
     behind = [consumers.registry[service] for service in ANSWERING]
-    logs = lag.logs(behind)
+    logs = kafka.logs(behind)
     deadline = time.monotonic() + CATCH_UP_SECONDS
     while behind := [consumer for consumer in behind if lag.unread(consumer, logs)]:
         if time.monotonic() > deadline:

@@ -16,6 +16,7 @@ _outages = OutageLog("The clock of order deadlines")
 def run_deadlines() -> None:
     """Let time pass for waiting orders, unless we keep them waiting. While this cannot run, time stands still."""
     if not Order.objects.filter(due__isnull=False).exists():
+        pipeline.kafka.close()
         return
     if reason := pipeline.hold_up():
         _outages.failed(Unavailable(reason))

@@ -34,7 +34,7 @@ def issue(user: User, token: str = "") -> str:
 
 
 def find(token: str) -> Token | None:
-    return Token.objects.select_related("user").filter(key__in=[digest(token), token]).first()
+    return next(iter(Token.objects.select_related("user").filter(key__in=[digest(token), token])), None)
 
 
 class HashedTokenAuthentication(TokenAuthentication):

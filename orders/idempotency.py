@@ -21,10 +21,10 @@ ABANDONED_AFTER = "20s"
 # An order that has the key's id and no key is an earlier one, whose key has expired.
 _CLAIM = """
     INSERT INTO orders_idempotencykey (customer_id, key, fingerprint, order_id, created_at)
-    SELECT %(customer_id)s, %(key)s, %(fingerprint)s,
+    SELECT %(customer_id)s, %(key)s::text, %(fingerprint)s,
         coalesce((SELECT gen_random_uuid() FROM orders_order WHERE id = %(order_id)s), %(order_id)s), now()
     FROM set_config('idle_in_transaction_session_timeout', %(timeout)s, true)
-    WHERE pg_try_advisory_xact_lock(hashtextextended(%(key)s, %(customer_id)s))
+    WHERE pg_try_advisory_xact_lock(hashtextextended(%(key)s::text, %(customer_id)s))
         AND NOT EXISTS (SELECT FROM orders_idempotencykey WHERE order_id = %(order_id)s)
     ON CONFLICT DO NOTHING RETURNING order_id
 """

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
 
 import msgspec
+from msgspec.structs import replace
 
 from outbox import flows, tracing
+from outbox.context import Holding
 
 
-@dataclass(frozen=True, slots=True)
-class Cause:
+class Cause(msgspec.Struct, frozen=True):
     event_id: str
     correlation_id: str
     hops: int
@@ -26,12 +26,8 @@ current: ContextVar[Cause | None] = ContextVar("outbox_cause", default=None)
 
 @contextmanager
 def following(cause: Cause | None) -> Iterator[None]:
-    token = current.set(cause)
-    try:
-        with tracing.continued(cause.traceparent if cause else ""):
-            yield
-    finally:
-        current.reset(token)
+    with Holding(current, cause), tracing.continued(cause.traceparent if cause else ""):
+        yield
 
 
 def current_cause() -> str:

@@ -68,11 +68,14 @@ class Options:
     debezium: Debezium = field(default_factory=Debezium, repr=False)
     relay_batch_size: Count = 2000
     poll_interval: Seconds = 1.0
+    idle_poll_interval: Seconds = 5.0
+    max_linger: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.15
+    beat_interval: Seconds | None = None
     send_timeout: Seconds = 5.0
     # PostgreSQL ends a transaction that is silent for this long, which frees the locks of a frozen process.
     frozen_timeout: Seconds = 15.0
 
-    consumer_batch_size: Count = 200
+    consumer_batch_size: Count | None = None
     lock_timeout: Seconds = 3.0  # Longer than PostgreSQL's deadlock_timeout, so that a deadlock is still seen as one.
     max_hops: Count = 32
     max_attempts: Count = 8
@@ -87,6 +90,10 @@ class Options:
     keep_sent: timedelta = timedelta(days=14)
     # A sent row can be republished on its last day, and Kafka then keeps it for another week by default.
     keep_processed: timedelta = timedelta(days=30)
+
+    @property
+    def deletes_when_sent(self) -> bool:
+        return self.keep_sent <= timedelta(0)
 
     @property
     def longest_wait(self) -> float:

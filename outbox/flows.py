@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from django.apps import apps
 
 from outbox import callables
+from outbox.context import Holding
 from outbox.events import BaseMessage, wire_name
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -56,13 +57,8 @@ def steps() -> list[Step]:
     return sorted(registry.values(), key=lambda step: (step.service, step.id))
 
 
-@contextmanager
-def running(step: Step | None) -> Iterator[None]:
-    token = current.set(step)
-    try:
-        yield
-    finally:
-        current.reset(token)
+def running(step: Step | None) -> Holding[Step | None]:
+    return Holding(current, step)
 
 
 def steps_of(jobs: Iterable[Any] | None) -> tuple[Step, ...] | None:

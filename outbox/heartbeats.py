@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from django.db import connections
 
-_INTERVAL = 2.0
+INTERVAL = 2.0
 _BEAT = """
     INSERT INTO outbox_heartbeat AS old (worker, host, at, events, failures) VALUES (%s, %s, now(), %s, %s)
     ON CONFLICT (worker, host) DO UPDATE
@@ -58,7 +58,7 @@ class Pulse:
 
     def beat(self) -> None:
         with self._lock:
-            if self.age < _INTERVAL:
+            if self.age < INTERVAL:
                 return
             with connections[self.using].cursor() as sql:
                 sql.execute(_BEAT, [self.worker, socket.gethostname(), self._events, self._failures])
@@ -78,3 +78,13 @@ class Pulse:
 @cache
 def pulse(worker: str, using: str) -> Pulse:
     return Pulse(worker, using)
+
+
+def seconds_since(worker: str, using: str) -> float:
+    """The age of the worker's newest heartbeat, on any host."""
+    with connections[using].cursor() as sql:
+        sql.execute(
+            "SELECT extract(epoch FROM now() - max(at))::float FROM outbox_heartbeat WHERE worker = %s", [worker]
+        )
+        [(age,)] = sql.fetchall()
+    return math.inf if age is None else float(age)

@@ -71,7 +71,7 @@ FIXED = {
 }
 _FIXED_PROPERTIES = {
     "transactional.id": _NO_TRANSACTIONS,
-    "delivery.report.only.error": Fixed("only its acknowledgement marks an event as sent", (False, "false")),
+    "on_delivery": Fixed("the relay learns through it which records have failed"),
     "default.topic.config": Fixed("it could replace acks and the partitioner", hint="Give its properties directly."),
 }
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import quote
 
-from django.db import connections
 from opentelemetry.trace import SpanKind
 
-from outbox import causes, codecs, endings, flows, replayed_output, tracing, wakeups
+from outbox import causes, codecs, endings, flows, prepared, replayed_output, tracing, wakeups
 from outbox.conf import options
 from outbox.debezium import routes
 from outbox.events import BaseMessage, is_plain, require_current, require_own_topic
@@ -113,7 +112,7 @@ def publish_many(
     first = rows[0]
     ids = {"event_id": str(first.id), "aggregate_type": first.aggregate_type, "aggregate_id": first.aggregate_id}
     name, ids = (first.event_type, ids) if len(rows) == 1 else ("many", {})
-    with tracing.span(f"publish {name}", SpanKind.PRODUCER, ids), connections[using].cursor() as sql:
+    with tracing.span(f"publish {name}", SpanKind.PRODUCER, ids), prepared.cursor(using) as sql:
         shared = tracing.traceparent(), json.dumps(extra)
         if len(rows) == 1:
             sql.execute(

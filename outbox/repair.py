@@ -112,7 +112,9 @@ def resend_refused(events: QuerySet[OutboxEvent], *, as_placeholder: bool = Fals
     # A placeholder can be refused too, and retrying it must not bring back what was discarded.
     discarded = True if as_placeholder else F("discarded")
     refused = events.filter(status=Status.REFUSED)
-    return refused.update(status=Status.PENDING, queued_at=Now(), retry_at=None, discarded=discarded)
+    count = refused.update(status=Status.PENDING, queued_at=Now(), retry_at=None, discarded=discarded)
+    wakeups.send_on_commit(events.db)
+    return count
 
 
 def log(who: str, what: str, rows: Iterable[Model]) -> None:

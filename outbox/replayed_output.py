@@ -1,9 +1,8 @@
 """What `publish`, `enqueue` and `cancel` do inside a handler that is being replayed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
+from outbox.context import Holding
 from outbox.errors import PermanentError
 
 KEEP, DROP, REFUSE = "keep", "drop", "refuse"
@@ -15,13 +14,8 @@ class OutputRefused(PermanentError):
     pass
 
 
-@contextmanager
-def treated_as(mode: str) -> Iterator[None]:
-    token = _mode.set(mode)
-    try:
-        yield
-    finally:
-        _mode.reset(token)
+def treated_as(mode: str) -> Holding[str]:
+    return Holding(_mode, mode)
 
 
 def is_dropped(what: str) -> bool:

@@ -39,7 +39,7 @@ def clean_up(using: str) -> dict[str, int]:
         ),
         "finished jobs": delete_in_batches(finished.filter(ended_at__lt=now - chosen.keep_sent).order_by("ended_at")),
         "locks of keys": delete_in_batches(_idle_locks(using)),
-        "heartbeats": delete_in_batches(Heartbeat.objects.using(using).filter(at__lt=now - chosen.keep_sent)),
+        "heartbeats": delete_in_batches(Heartbeat.objects.using(using).filter(at__lt=now - chosen.keep_processed)),
         "counts of skipped messages": delete_in_batches(
             SkipCount.objects.using(using).filter(last_at__lt=now - chosen.keep_processed)
         ),

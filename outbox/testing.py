@@ -83,8 +83,7 @@ def deliver_record(
 def _receive(consumer: Consumer, record: Record) -> None:
     [message] = envelopes.read(consumer, [record])
     with transaction.atomic(using=consumer.using):
-        delivery = Delivery(consumer, [message.aggregate], guarded=True)
-        delivery.receive([message])
+        delivery = Delivery.receive(consumer, [message], guarded=True)
         delivery.offer_waiting()
         for _, error in delivery.failures:
             raise error

@@ -11,6 +11,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from outbox import events
+from outbox.context import Holding
 
 __all__ = ["call", "continued", "is_on", "log_fields", "span", "traceparent"]
 
@@ -44,27 +45,24 @@ def log_fields() -> dict[str, str]:
     return fields
 
 
-@contextmanager
-def continued(traceparent: str) -> Iterator[None]:
+def continued(traceparent: str) -> AbstractContextManager[None]:
     """Make the span that the header names the parent of any that start inside. A malformed header names none."""
-    inherited = _inherited.set(traceparent)
-    attached = is_on() and context.attach(_propagator.extract({"traceparent": traceparent}, context.get_current()))
-    try:
-        yield
-    finally:
-        if attached:
-            context.detach(attached)
-        _inherited.reset(inherited)
+    return _attached(traceparent) if is_on() else Holding(_inherited, traceparent)
 
 
 @contextmanager
-def about(ids: Mapping[str, str]) -> Iterator[None]:
-    """Put these ids on every log line and span inside."""
-    token = _ids.set({**_ids.get({}), **ids})
+def _attached(traceparent: str) -> Iterator[None]:
+    attached = context.attach(_propagator.extract({"traceparent": traceparent}, context.get_current()))
     try:
-        yield
+        with Holding(_inherited, traceparent):
+            yield
     finally:
-        _ids.reset(token)
+        context.detach(attached)
+
+
+def about(ids: Mapping[str, str]) -> Holding[Mapping[str, str]]:
+    """Put these ids on every log line and span inside."""
+    return Holding(_ids, {**_ids.get({}), **ids})
 
 
 def span(

@@ -1,6 +1,7 @@
 """Waking the relay or a worker after a commit. Only a hint: polling covers a wake-up that is lost."""
 
 import logging
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from django.db import DatabaseError, connections, transaction
 from psycopg.sql import Literal
 
 from outbox.errors import Unavailable
+from outbox.sockets import has_input, is_direct
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +36,6 @@ def send_on_commit(using: str, channel: str = EVENTS, hint: str = "") -> None:
         transaction.on_commit(wakeup, using=using)
 
 
-def is_direct(connection: psycopg.Connection) -> bool:
-    """Whether no pooler is in between. One makes up the process id that it greets with."""
-    return connection.execute("SELECT pg_backend_pid()", prepare=False).fetchone() == (connection.info.backend_pid,)
-
-
 class Listener:
     """Waits on a connection of its own, since a pooled one would forget that it was listening."""
 
@@ -47,16 +44,25 @@ class Listener:
         self._connection: psycopg.Connection | None = None
         self._behind_pooler = False
 
-    def wait(self, timeout: float) -> list[str]:
+    @property
+    def is_listening(self) -> bool:
+        return self._connection is not None
+
+    def wait(self, timeout: float, stop: threading.Event | None = None) -> list[str]:
         """Return the hint of each wake-up, and so nothing if the time ran out."""
         if self._behind_pooler:
-            time.sleep(timeout)
+            (stop or threading.Event()).wait(timeout)
             return []
         try:
             if self._connection is None:
                 self._listen()
                 return [""]  # A commit may have slipped in before the LISTEN.
-            return [it.payload for it in self._connection.notifies(timeout=timeout, stop_after=1)]
+            # psycopg's own wait comes round ten times a second.
+            deadline = time.monotonic() + timeout
+            while not has_input(self._connection, min(left := deadline - time.monotonic(), 1)):
+                if left <= 1 or (stop and stop.is_set()):
+                    return []
+            return [it.payload for it in self._connection.notifies(timeout=0)]
         except psycopg.OperationalError as error:
             self.close()
             raise Unavailable(str(error)) from error

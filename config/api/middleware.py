@@ -1,5 +1,19 @@
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction
+from django.core.exceptions import MiddlewareNotUsed
 from django.http import HttpRequest
+from django.utils.decorators import sync_and_async_middleware
 from django.utils.deprecation import MiddlewareMixin
+from servestatic.middleware import ServeStaticMiddleware
+
+
+@sync_and_async_middleware
+def static_files(get_response: Any) -> Any:
+    """ServeStatic is asynchronous, and would take every request back to the event loop. See `one_thread`."""
+    if not iscoroutinefunction(get_response):
+        raise MiddlewareNotUsed
+    return ServeStaticMiddleware(get_response)
 
 
 class ChunkedBodyMiddleware(MiddlewareMixin):

@@ -11,7 +11,7 @@ from django.shortcuts import render
 from django.urls import URLPattern, path
 
 from outbox import flows, models
-from outbox.conf import databases
+from outbox.conf import databases, options
 from outbox.monitoring import checks, history, throughput
 from outbox.monitoring.flowmap import asyncapi
 from outbox.monitoring.flowmap.diagram import draw
@@ -35,6 +35,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         title="Overview",
         overview=status,
         checks=found,
+        keeps_sent=not options().deletes_when_sent,
         problems=sorted((it for check in found for it in check.problems), key=lambda it: not it.urgent),
         outboxes=[(alias, probe.value, sent[alias].value) for alias, probe in status.outboxes.items()],
     )

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol, TypeVar
 
-from django.db import connections
 from django.utils import timezone
 
+from outbox import prepared
 from outbox.consumers import Consumer
 from outbox.errors import Unavailable, is_conflict, is_disconnection, is_outage, is_timeout
 from outbox.inbox import blame, envelopes, offsets
@@ -50,8 +50,7 @@ def consume(consumer: Consumer, records: list[Record], positions: Positions) -> 
         messages = envelopes.read(consumer, list(taken))
         ends = {(record.topic, record.partition): record.offset + 1 for record in taken}
         with atomic(consumer.using):
-            delivery = Delivery(consumer, (message.aggregate for message in messages), watchdog, guarded=alone)
-            delivery.receive(messages)
+            delivery = Delivery.receive(consumer, messages, watchdog, guarded=alone)
             delivery.save()
             offsets.advance(consumer, positions, ends)  # Last, so that no handler can commit it without the rest.
             shield_callbacks(consumer.using)
@@ -76,7 +75,7 @@ def retry_due(consumer: Consumer) -> int:
             offsets.require_unpaused(consumer)
             shield_callbacks(consumer.using)
 
-    with connections[consumer.using].cursor() as sql:
+    with prepared.cursor(consumer.using) as sql:
         sql.execute(_DUE, [consumer.name, timezone.now()])
         due = sql.fetchall()
     if due:

@@ -43,8 +43,9 @@ class Client(KafkaConsumer):  # type: ignore[misc]
 
     def logs(self, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
         partitions = list(partitions)
-        starts = self.beginning_offsets(partitions, timeout_ms=REQUEST_MS)
-        ends = self.end_offsets(partitions, timeout_ms=REQUEST_MS)
+        timeout_ms = REQUEST_MS + self._fetcher.config["fetch_max_wait_ms"]  # It may queue behind a fetch.
+        starts = self.beginning_offsets(partitions, timeout_ms=timeout_ms)
+        ends = self.end_offsets(partitions, timeout_ms=timeout_ms)
         return {p: Log(self.topic_id(p.topic), starts[p], ends[p]) for p in partitions}
 
     def logs_of(self, topics: set[str]) -> dict[Partition, Log]:

@@ -1,11 +1,10 @@
 """The Kafka record whose handler is running."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from outbox.context import Holding
 from outbox.inbox.records import Record
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -36,10 +35,5 @@ def time_of(record: Record) -> datetime | None:
     return _EPOCH + timedelta(milliseconds=ms) if ms is not None and 0 <= ms <= _LATEST else None
 
 
-@contextmanager
-def handling(record: Record | None) -> Iterator[None]:
-    token = _record.set(record)
-    try:
-        yield
-    finally:
-        _record.reset(token)
+def handling(record: Record | None) -> Holding[Record | None]:
+    return Holding(_record, record)

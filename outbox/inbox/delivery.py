@@ -1,10 +1,10 @@
 import logging
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import partial
 from itertools import chain, islice
+from typing import Self
 
 from django.db import connections, transaction
 from django.utils import timezone
@@ -59,9 +59,15 @@ class Delivery:
     """
 
     def __init__(
-        self, consumer: Consumer, aggregates: Iterable[Aggregate], watchdog: Watchdog | None = None, *, guarded: bool
+        self,
+        consumer: Consumer,
+        aggregates: Iterable[Aggregate],
+        watchdog: Watchdog | None = None,
+        *,
+        guarded: bool,
+        ids: Sequence[str] = (),
     ) -> None:
-        self.ledger = Ledger(consumer.name, consumer.using, aggregates)
+        self.ledger = Ledger(consumer.name, consumer.using, aggregates, ids)
         self.failures: list[tuple[Message, Exception]] = []
         self._consumer = consumer
         self._watchdog = watchdog or Watchdog(consumer.using)
@@ -76,9 +82,18 @@ class Delivery:
         for aggregate, horizon in endings.purged(consumer.using, consumer.name, unknown).items():
             self.ledger.lines[aggregate].purged_before = horizon
 
-    def receive(self, messages: list[Message]) -> None:
+    @classmethod
+    def receive(
+        cls, consumer: Consumer, messages: list[Message], watchdog: Watchdog | None = None, *, guarded: bool
+    ) -> Self:
         """Take messages from Kafka, and drop those that have been here before."""
-        seen, new = duplicates.Duplicates(self._consumer.name, self._consumer.using, messages), []
+        aggregates, ids = (message.aggregate for message in messages), duplicates.ids_to_look_for(messages)
+        delivery = cls(consumer, aggregates, watchdog, guarded=guarded, ids=ids)
+        delivery._offer(delivery._without_duplicates(messages))
+        return delivery
+
+    def _without_duplicates(self, messages: list[Message]) -> list[Message]:
+        seen, new = duplicates.Duplicates(self._consumer.name, self._consumer.using, self.ledger.seen), []
         for message in messages:
             earlier = seen.check_in(message)
             if earlier and earlier.ignored and self._is_awaited(message):
@@ -87,7 +102,7 @@ class Delivery:
                 self._skips[skips.of(message, Reason.DUPLICATE)] += 1
                 continue
             new.append(message)
-        self._offer(new)
+        return new
 
     def replay(self, messages: list[Message], output: str) -> None:
         """Give messages to their handlers again."""
@@ -99,7 +114,9 @@ class Delivery:
 
     def _offer(self, messages: list[Message]) -> None:
         for run in batching.runs(messages):
-            self._offer_each(run if self._guarded else self._offer_together(run))
+            self._offer_each(
+                run if self._guarded else self._offer_together(run), max(GROUP_SIZE, len(messages) // GROUP_SIZE)
+            )
 
     def offer_parked(self, rows: Iterable[ParkedMessage]) -> None:
         self._offer_each(filter(None, map(self._unpark, rows)))
@@ -121,12 +138,11 @@ class Delivery:
         """Give a batch handler all whose turn it is, and return the rest. If it fails, each will be tried alone."""
         if not (run[0].handler and run[0].handler.batch):
             return run
-        lines = {message.aggregate: replace(self.ledger.lines[message.aggregate]) for message in run}
+        lines = {aggregate: self.ledger.lines[aggregate].copy() for aggregate in {message.aggregate for message in run}}
         ready, rest = [], []
         for message in run:
             line = lines.get(message.aggregate)
             if line and not rules.is_suspect(message) and self._turn(message, line) == Turn.NOW:
-                line.blockers = dict(line.blockers)
                 line.move_past(message)
                 ready.append(message)
             else:
@@ -150,7 +166,7 @@ class Delivery:
             self._record_applied(message)
         return rest
 
-    def _offer_each(self, messages: Iterable[Message]) -> None:
+    def _offer_each(self, messages: Iterable[Message], group_size: int = GROUP_SIZE) -> None:
         """Apply, drop or park each message in turn."""
         to_apply = filter(self._admit, messages)  # Lazily, since one message's fate decides the next one's.
         while first := next(to_apply, None):
@@ -158,7 +174,7 @@ class Delivery:
             self._limit_lock_waits()
             try:
                 with transaction.atomic(using=self._consumer.using):
-                    for message in chain([first], islice(to_apply, 0 if self._guarded else GROUP_SIZE - 1)):
+                    for message in chain([first], islice(to_apply, 0 if self._guarded else group_size - 1)):
                         self._attempt(message)
                         self._record_applied(message)
                         applied.append(message)

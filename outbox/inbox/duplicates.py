@@ -6,20 +6,8 @@ other source's message is stored under the id with the source's digest after it.
 
 from typing import NamedTuple
 
-import msgspec
-from django.db import connections
-
-from outbox.inbox.messages import Identity, Message, source_of
-from outbox.inbox.records import Headers
+from outbox.inbox.messages import Identity, Message
 from outbox.models import ParkedMessage, ProcessedEvent
-
-_SEEN = """
-    SELECT event_id, source, outcome, NULL, NULL FROM outbox_processedevent
-    WHERE event_id = ANY(%(ids)s) AND consumer = %(consumer)s
-    UNION ALL
-    SELECT event_id, NULL, NULL, topic, packed_headers FROM outbox_parkedmessage
-    WHERE event_id = ANY(%(ids)s) AND consumer = %(consumer)s
-"""
 
 
 class Seen(NamedTuple):
@@ -27,19 +15,16 @@ class Seen(NamedTuple):
     ignored: bool = False
 
 
-class Duplicates:
-    """Make it once the messages' aggregates are locked."""
+def ids_to_look_for(messages: list[Message]) -> list[str]:
+    return [it.id for it in messages] + [_qualified(it) for it in messages if it.identity == Identity.ID]
 
-    def __init__(self, consumer: str, using: str, messages: list[Message]) -> None:
+
+class Duplicates:
+    def __init__(self, consumer: str, using: str, seen: dict[str, Seen]) -> None:
+        """`seen` has to have been read under the locks of the messages' aggregates."""
         self._consumer = consumer
         self._using = using
-        self._seen: dict[str, Seen] = {}
-        ids = [it.id for it in messages] + [_qualified(it) for it in messages if it.identity == Identity.ID]
-        with connections[using].cursor() as sql:
-            sql.execute(_SEEN, {"ids": ids, "consumer": consumer})
-            for event_id, source, outcome, topic, headers in sql.fetchall():
-                source = source_of(topic, msgspec.msgpack.decode(headers, type=Headers)) if topic else source
-                self._seen[event_id] = Seen(source, outcome == ProcessedEvent.Outcome.IGNORED)
+        self._seen = seen
 
     def check_in(self, message: Message) -> Seen | None:
         """Give the message the id under which it is stored, and return what is known of an earlier copy."""

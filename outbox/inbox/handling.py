@@ -3,10 +3,10 @@
 import re
 from asyncio import CancelledError
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from django.db import connections
+from msgspec.structs import replace
 from opentelemetry.trace import SpanKind
 
 from outbox import callables, causes, flows, replayed_output, tracing

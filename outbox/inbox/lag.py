@@ -1,7 +1,8 @@
 """How far behind Kafka the consumers are."""
 
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 
 from outbox import broker
@@ -22,7 +23,38 @@ def observer() -> Iterator[Client]:
 def logs(consumers: Iterable[Consumer]) -> dict[Partition, Log]:
     """Ask Kafka about every partition that these consumers read."""
     with observer() as kafka:
-        return kafka.logs_of({topic for consumer in consumers for topic in broker.topics_of(consumer)})
+        return kafka.logs_of(_topics(consumers))
+
+
+class KeptObserver:
+    """For a caller that asks every few seconds. Connecting costs several times as much as asking."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open = ExitStack()
+        self._kafka: Client | None = None
+
+    def logs(self, consumers: Iterable[Consumer]) -> dict[Partition, Log]:
+        with self._lock:
+            try:
+                self._kafka = self._kafka or self._open.enter_context(observer())
+                with broker.reachable():
+                    return self._kafka.logs_of(_topics(consumers))
+            except BaseException:
+                self._close()
+                raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._close()
+
+    def _close(self) -> None:
+        self._kafka = None
+        self._open.close()
+
+
+def _topics(consumers: Iterable[Consumer]) -> set[str]:
+    return {topic for consumer in consumers for topic in broker.topics_of(consumer)}
 
 
 def has_read_until(consumer: Consumer, topic: str, moment: datetime) -> bool:

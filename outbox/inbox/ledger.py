@@ -1,16 +1,18 @@
 """The inbox's locking queries: what one transaction knows about a consumer's aggregates, and what it changes."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from django.db import connections
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from outbox import prepared
+from outbox.context import Holding
+from outbox.inbox import lookup
 from outbox.inbox.messages import Aggregate, Identity, Message
 from outbox.messages.numbers import IS_A_FRESH_START
 from outbox.models import ParkedMessage, ProcessedEvent, UnparkedMessage
@@ -26,37 +28,30 @@ _LOCK = """
     RETURNING aggregate_type, aggregate_id, sequence, newest_time AT TIME ZONE 'UTC', source, xmax = 0
 """
 
-_BLOCKERS = """
-    SELECT aggregate_type, aggregate_id, event_id, coalesce(sequence, 0) FROM outbox_parkedmessage
-    WHERE aggregate_id = ANY(%s) AND consumer = %s AND state IN ('scheduled', 'dead') AND NOT passed
-"""
-
 _RECORD = """
-    INSERT INTO outbox_processedevent (consumer, event_id, source, outcome, failures, handled_at)
-    SELECT %s, * FROM unnest(%s::text[], %s::bigint[], %s::text[], %s::int[], %s::timestamptz[])
+    INSERT INTO outbox_processedevent (consumer, handled_at, event_id, source, outcome, failures)
+    SELECT %s, %s, * FROM unnest(%b::text[], %b::bigint[], %b::text[], %b::int[])
 """
 _RECORD_AGAIN = f"{_RECORD} ON CONFLICT (event_id, consumer) DO UPDATE SET outcome = excluded.outcome"
 
-# Saves each aggregate's progress, and schedules the first of its waiting messages if that one's turn has come.
-_ADVANCE = f"""
-    WITH line AS (
-        SELECT * FROM unnest(%(types)s::text[], %(ids)s::text[], %(sequences)s::bigint[], %(times)s::timestamptz[],
-                             %(sources)s::bigint[], %(free)s::bool[])
-        AS line (type, id, sequence, newest_time, source, free)
-    ), saved AS (
-        INSERT INTO outbox_progress (consumer, aggregate_type, aggregate_id, sequence, newest_time, source)
-        SELECT %(consumer)s, type, id, sequence, newest_time, source FROM line
-        ON CONFLICT (consumer, aggregate_type, aggregate_id)
-        DO UPDATE SET sequence = excluded.sequence, newest_time = excluded.newest_time, source = excluded.source
-    )
-    UPDATE outbox_parkedmessage SET state = 'scheduled', retry_at = %(now)s WHERE id = ANY(ARRAY(
-        SELECT head.id FROM line, LATERAL (
+_ADVANCE = """
+    INSERT INTO outbox_progress (consumer, aggregate_type, aggregate_id, sequence, newest_time, source)
+    SELECT %s, * FROM unnest(%s::text[], %s::text[], %s::bigint[], %s::timestamptz[], %s::bigint[])
+    ON CONFLICT (consumer, aggregate_type, aggregate_id)
+    DO UPDATE SET sequence = excluded.sequence, newest_time = excluded.newest_time, source = excluded.source
+"""
+
+# Schedules the first of each aggregate's waiting messages, if its turn has come.
+_SCHEDULE_NEXT = f"""
+    UPDATE outbox_parkedmessage SET state = 'scheduled', retry_at = %s WHERE id = ANY(ARRAY(
+        SELECT head.id
+        FROM unnest(%s::text[], %s::text[], %s::bigint[], %s::bigint[]) line (type, id, sequence, source), LATERAL (
             SELECT id, sequence FROM outbox_parkedmessage
-            WHERE (aggregate_id, consumer, state, aggregate_type) = (line.id, %(consumer)s, 'waiting', line.type)
+            WHERE (aggregate_id, consumer, state, aggregate_type) = (line.id, %s, 'waiting', line.type)
             ORDER BY sequence, id LIMIT 1
         ) head
-        WHERE line.free AND (head.sequence IS NULL OR head.sequence <= line.sequence + 1 OR line.source = {SHARED}
-                             OR {IS_A_FRESH_START.format("head.sequence")})
+        WHERE head.sequence IS NULL OR head.sequence <= line.sequence + 1 OR line.source = {SHARED}
+           OR {IS_A_FRESH_START.format("head.sequence")}
     ))
 """
 
@@ -96,6 +91,10 @@ class Line:
     moved: bool = False
     purged_before: datetime | None = None  # Set if its aggregate has ended, and its progress may have been purged.
 
+    def copy(self) -> "Line":
+        fields = self.sequence, self.newest_time, self.source, self.only_a_lock
+        return Line(*fields, dict(self.blockers), self.moved, self.purged_before)
+
     def claim(self, message: Message) -> None:
         """Settle whose numbers these are: the aggregate's own source's, or else those of the first source to come."""
         source = message.numbered_by
@@ -128,7 +127,8 @@ class Line:
             self.sequence = max(self.sequence, message.sequence)
         # A time in the future would make the events that are written until then look like old ones.
         time = datetime.now(UTC) if in_the_future(message.time) else message.time
-        self.newest_time = max(filter(None, (self.newest_time, time)), default=None)
+        if time and not (self.newest_time and self.newest_time >= time):
+            self.newest_time = time
 
     def date_before(self, message: Message) -> None:
         """Keep this message newer than the last one applied, however long an operator takes to retry it."""
@@ -148,38 +148,36 @@ class Line:
 class Ledger:
     """Locks the aggregates until the transaction ends. Applying, parking, retrying and discarding all start here."""
 
-    def __init__(self, consumer: str, using: str, aggregates: Iterable[Aggregate]) -> None:
+    def __init__(self, consumer: str, using: str, aggregates: Iterable[Aggregate], ids: Sequence[str] = ()) -> None:
+        """`seen` gets what is known of the messages that are stored under these `ids`."""
         self.consumer = consumer
         self.using = using
-        self._processed: list[tuple[str, int, str, int, datetime]] = []
-        self._replayed: list[tuple[str, int, str, int, datetime]] = []
         self.new_rows: list[ParkedMessage] = []
+        self._processed: list[tuple[str, int, str, int]] = []
+        self._replayed: list[tuple[str, int, str, int]] = []
         self._unparked: list[UnparkedMessage] = []
         # In sorted order, so that two transactions cannot each hold what the other needs.
-        types, ids = (list(column) for column in zip(*sorted(set(aggregates)), strict=True))
-        with connections[using].cursor() as sql:
-            sql.execute(_LOCK, [consumer, types, ids])
+        types, keys = _columns(sorted(set(aggregates)), 2)
+        with prepared.cursor(using) as sql:
+            sql.execute(_LOCK, [consumer, types, keys])
             # The zone is put back here, since a project without USE_TZ would be given local times.
             self.lines = {
                 (kind, key): Line(sequence, time and time.replace(tzinfo=UTC), source, is_new)
                 for kind, key, sequence, time, source, is_new in sql.fetchall()
             }
-            sql.execute(_BLOCKERS, [ids, consumer])
-            for kind, key, event_id, number in sql.fetchall():
-                if line := self.lines.get((kind, key)):
-                    line.blockers[event_id] = number
+        # A second statement, because the first one's snapshot may predate the last holder's commit.
+        known = lookup.read(consumer, using, keys=keys, ids=ids)
+        self.seen, self._has_waiting = known.seen, known.has_waiting
+        for aggregate, event_id, number in known.blockers:
+            if line := self.lines.get(aggregate):
+                line.blockers[event_id] = number
 
     def waiting(self, aggregate: Aggregate) -> QuerySet[ParkedMessage]:
         rows = ParkedMessage.objects.using(self.using).filter(consumer=self.consumer, state="waiting")
         return rows.filter(aggregate_type=aggregate[0], aggregate_id=aggregate[1]).order_by("sequence", "pk")
 
-    @contextmanager
-    def handling(self, messages: list[Message]) -> Iterator[None]:
-        token = under_way.set((self, messages))
-        try:
-            yield
-        finally:
-            under_way.reset(token)
+    def handling(self, messages: list[Message]) -> AbstractContextManager[None]:
+        return Holding(under_way, (self, messages))
 
     def has_waiting_before(self, message: Message) -> bool:
         unsaved = (row for row in self.new_rows if (row.aggregate_type, row.aggregate_id) == message.aggregate)
@@ -196,7 +194,7 @@ class Ledger:
         failures = message.row.attempts if message.row else 0
         if message.identity != Identity.PLACE:
             (self._replayed if message.replay else self._processed).append(
-                (message.id, message.source, outcome.value, failures, timezone.now())
+                (message.id, message.source, str(outcome), failures)
             )
         if message.row:
             line.only_a_lock = False
@@ -207,36 +205,43 @@ class Ledger:
 
     def park(self, row: ParkedMessage) -> None:
         self.lines[row.aggregate_type, row.aggregate_id].only_a_lock = False
+        self._has_waiting |= row.state == ParkedMessage.State.WAITING
         if row.pk:
             row.save(using=self.using, update_fields=_CHANGING)
         else:
             self.new_rows.append(row)
 
     def save(self) -> None:
-        name, using = self.consumer, self.using
-        ParkedMessage.objects.using(using).bulk_create(self.new_rows)
+        self._save_parked()
+        name, now = self.consumer, timezone.now()
+        # Or a topic whose keys never repeat would leave a row for each record.
+        empty = {aggregate for aggregate, line in self.lines.items() if line.only_a_lock and not line.sequence}
+        moved = [(*key, line) for key, line in self.lines.items() if line.moved and key not in empty]
+        progress = [(kind, key, line.sequence, line.newest_time, line.source) for kind, key, line in moved]
+        with prepared.cursor(self.using) as sql:
+            if self._processed:
+                parameters: list[Any] = [name, now, *_columns(self._processed, 4), name, *_columns(progress, 5)]
+                sql.execute(f"WITH recorded AS ({_RECORD}) {_ADVANCE}", parameters)
+            elif progress:
+                sql.execute(_ADVANCE, [name, *_columns(progress, 5)])
+            if self._replayed:
+                sql.execute(_RECORD_AGAIN, [name, now, *_columns(self._replayed, 4)])
+            if empty:
+                sql.execute(_FORGET, [*_columns(empty, 2), name])
+            if self._has_waiting:
+                free = [(kind, key, line.sequence, line.source) for kind, key, line in moved if not line.blockers]
+                sql.execute(_SCHEDULE_NEXT, [now, *_columns(free, 4), name])
+
+    def _save_parked(self) -> None:
+        if self.new_rows:
+            ParkedMessage.objects.using(self.using).bulk_create(self.new_rows)
         if self._unparked:
-            ParkedMessage.objects.using(using).filter(pk__in=[row.pk for row in self._unparked]).delete()
-            UnparkedMessage.objects.using(using).bulk_create(self._unparked, ignore_conflicts=True)
-        with connections[using].cursor() as sql:
-            for statement, rows in ((_RECORD, self._processed), (_RECORD_AGAIN, self._replayed)):
-                if rows:
-                    sql.execute(statement, [name, *map(list, zip(*rows, strict=True))])
-            # Or a topic whose keys never repeat would leave a row for each record.
-            if empty := {aggregate for aggregate, line in self.lines.items() if line.only_a_lock and not line.sequence}:
-                sql.execute(_FORGET, [*map(list, zip(*empty, strict=True)), name])
-            if moved := {key: line for key, line in self.lines.items() if line.moved and key not in empty}:
-                parameters: dict[str, Any] = {
-                    "consumer": name,
-                    "now": timezone.now(),
-                    "types": [kind for kind, _ in moved],
-                    "ids": [key for _, key in moved],
-                    "sequences": [line.sequence for line in moved.values()],
-                    "times": [line.newest_time for line in moved.values()],
-                    "sources": [line.source for line in moved.values()],
-                    "free": [not line.blockers for line in moved.values()],
-                }
-                sql.execute(_ADVANCE, parameters)
+            ParkedMessage.objects.using(self.using).filter(pk__in=[row.pk for row in self._unparked]).delete()
+            UnparkedMessage.objects.using(self.using).bulk_create(self._unparked, ignore_conflicts=True)
+
+
+def _columns(rows: Iterable[tuple[Any, ...]], width: int) -> list[list[Any]]:
+    return list(map(list, zip(*rows, strict=True))) or [[]] * width
 
 
 # Inside a handler: the ledger, which has yet to save its changes, and the messages that the handler was given.

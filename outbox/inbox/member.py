@@ -16,12 +16,15 @@ from outbox.inbox.client import Client, Log, Partition
 logger = logging.getLogger(__name__)
 
 DENIED_RETRY_INTERVAL = 2.0
+GATHER_BYTES = 100_000  # So much is a batch already, and the broker sends it without waiting.
 LONGEST_UNWATCHED = 0.05  # Seconds between two fetches, in which nobody can delete, create and fill a topic.
 
 
 class Member(Client):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self._has_own_waits = bool({"fetch_min_bytes", "fetch_max_wait_ms"} & options.keys())
+        self._is_gathering = False
         self._is_fenced = False
         self._covered: set[TopicPartition] | None = None  # The partitions that the group was last known to read.
         self._denied: set[TopicPartition] = set()
@@ -56,7 +59,19 @@ class Member(Client):
         if self._denied and time.monotonic() >= self._next_resume:
             self._denied &= self.assignment()
             self.resume(*self.paused())
-        return super().poll(timeout_ms=timeout_ms)
+        polled = super().poll(timeout_ms=timeout_ms)
+        if polled and self._is_gathering and not self._fetcher._next_partition_records:
+            self._fetcher.send_fetches()  # The next batch gathers while this one is handled.
+        return polled
+
+    def let_fetches_wait(self, idle_ms: int, *, gather_ms: int) -> None:
+        """Set how long the broker holds a fetch: until a record comes, or for `gather_ms` so that more do."""
+        if not self._has_own_waits:
+            self._is_gathering = gather_ms > 0
+            self._fetcher.config["fetch_min_bytes"] = GATHER_BYTES if gather_ms else 1
+            self._fetcher.config["fetch_max_wait_ms"] = gather_ms or min(
+                idle_ms, self.config["request_timeout_ms"] // 2
+            )
 
     def logs(self, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
         self._may_be_outdated = True

@@ -49,9 +49,9 @@ class _Envelope(msgspec.Struct):
     traceparent: str = ""
 
 
-# The headers that we read, and their names in a plain Debezium outbox message.
-_HEADERS = {field.encode_name: field.encode_name for field in msgspec.structs.fields(_Envelope)[1:]}
-_DEBEZIUM_HEADERS = {"id": "ce_id", "eventType": "ce_type"}
+# The header of each field. The first two are those of a plain Debezium outbox message, and ours win over them.
+_HEADERS = [("id", "ce_id"), ("eventType", "ce_type")]
+_HEADERS += [(field.encode_name, field.encode_name) for field in msgspec.structs.fields(_Envelope)[1:]]
 
 
 @dataclass(slots=True)
@@ -62,6 +62,7 @@ class Message:
     source: int  # A digest of its `ce_source`, or else of its topic.
     identity: Identity = Identity.ID
     names_source: bool = False
+    shares_numbers: bool = False  # It is ours, on a named topic.
     type: str = ""
     sequence: int | None = None
     time: datetime | None = None
@@ -90,24 +91,29 @@ class Message:
             return cls(record, (aggregate_type, ""), record.place_id(), source, problem=problem)
         event_id, trail = envelope.ce_id, storable(envelope.ce_trail or envelope.ce_type)
         chain = event_id, envelope.ce_correlationid or event_id, int(envelope.ce_hops)
+        shared_by = _type_on_named_topic(record, aggregate_type, envelope.key)
+        # On a named topic, another type of aggregate can have the same key.
+        about = aggregate_digest(aggregate_type if shared_by is None else f"{aggregate_type} {shared_by}", envelope.key)
         return cls(
             record,
             aggregate=(aggregate_type, envelope.key),
             id=event_id,
             source=source,
             names_source=any(name == "ce_source" and value for name, value in record.headers),
+            shares_numbers=shared_by is not None,
             flaw=flaw,
             type=envelope.ce_type,
             sequence=int(envelope.ce_sequence) if envelope.ce_sequence else None,
             time=time,
             content_type=envelope.content_type,
-            cause=Cause(*chain, envelope.traceparent, trail, about=_about(record, aggregate_type, envelope.key)),
+            cause=Cause(*chain, envelope.traceparent, trail, about=about),
         )
 
     @classmethod
     def unpark(cls, row: ParkedMessage) -> Self:
         message = cls.read(Record.of(row))
         message.row, message.id, message.sequence = row, row.event_id, row.sequence
+        message.shares_numbers = _type_on_named_topic(message.record, row.aggregate_type, row.aggregate_id) is not None
         message.aggregate, message.replay = (row.aggregate_type, row.aggregate_id), row.replay
         return message
 
@@ -123,7 +129,7 @@ class Message:
     @property
     def numbered_by(self) -> int:
         """Its source, except that all the aggregate types on a named topic share the numbers of a key."""
-        return self.own_source if _type_on_named_topic(self.record, *self.aggregate) is not None else self.source
+        return self.own_source if self.shares_numbers else self.source
 
     def parked(self, consumer: str) -> ParkedMessage:
         """This message's row, which is new and unsaved the first time."""
@@ -161,12 +167,6 @@ def aggregate_digest(stream: str, key: str) -> str:
     return hashlib.blake2b(f"{stream} {key}".encode(), digest_size=12).hexdigest()
 
 
-def _about(record: Record, stream: str, key: str) -> str:
-    """On a named topic, another type of aggregate can have the same key."""
-    aggregate_type = _type_on_named_topic(record, stream, key)
-    return aggregate_digest(stream if aggregate_type is None else f"{stream} {aggregate_type}", key)
-
-
 def _type_on_named_topic(record: Record, stream: str, key: str) -> str | None:
     """The aggregate type in its source, if the topic is a named one and the source is as `publish` writes it."""
     if not streams.is_named(stream):
@@ -177,12 +177,8 @@ def _type_on_named_topic(record: Record, stream: str, key: str) -> str | None:
 
 
 def _envelope(record: Record) -> _Envelope:
-    fields = {
-        names[name]: value.decode()
-        for names in (_DEBEZIUM_HEADERS, _HEADERS)  # Ours win where both are present.
-        for name, value in record.headers
-        if name in names and value is not None
-    }
+    given = record.present_headers()
+    fields = {field: given[header].decode() for header, field in _HEADERS if header in given}
     if record.key is not None:
         fields["key"] = record.key.decode()
     return msgspec.convert(fields, _Envelope)

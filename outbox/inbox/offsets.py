@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from django.db import connections
 from django.db.models import QuerySet
 
+from outbox import prepared
 from outbox.consumers import Consumer
 from outbox.errors import Unavailable
 from outbox.inbox.client import Client, Log, Partition
@@ -35,7 +36,7 @@ class Fenced(Exception):
 def advance(consumer: Consumer, positions: Positions, targets: Positions) -> None:
     """Move the offsets, provided that they are still where this process last saw them."""
     rows = [(*partition, positions[partition], target) for partition, target in sorted(targets.items())]
-    with connections[consumer.using].cursor() as sql:
+    with prepared.cursor(consumer.using) as sql:
         sql.execute(_ADVANCE, [*map(list, zip(*rows, strict=True)), consumer.name])
         if sql.rowcount != len(targets):
             raise Fenced

@@ -13,19 +13,21 @@ from outbox import broker, repair
 from outbox.conf import options
 from outbox.consumers import Consumer
 from outbox.heartbeats import pulse
-from outbox.inbox import batches, blame, offsets
+from outbox.inbox import batch_size, batches, blame, offsets
 from outbox.inbox.client import Log, Partition
 from outbox.inbox.member import Member
 from outbox.inbox.offsets import Positions
 from outbox.inbox.records import Record
 from outbox.messages import streams
 from outbox.models import Offset, Replay
+from outbox.pacing import Pacer
 from outbox.replay.runner import Runner
 from outbox.workers import REMINDER_INTERVAL
 
 logger = logging.getLogger(__name__)
 
 POLL_MS = 500
+IDLE_POLL_MS = 2000  # Also how long a retry from admin, or a signal to stop, may wait.
 LOG_CHECK_INTERVAL = 5.0
 MIRROR_INTERVAL = 1.0
 RETRY_INTERVAL = 0.1
@@ -58,6 +60,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._lacking: set[str] = set()  # Topics that the last pass could not read.
         self._pulse = pulse(consumer.name, consumer.using)
         self._replay: Runner | None = None
+        self._pacer, self._batch_size = Pacer(), batch_size.first()
+        self._cycle_seconds = 0.0  # Of the last batch, with the linger that follows it.
 
     def run_once(self) -> None:
         """Handle the retries that are due, then one batch from Kafka."""
@@ -66,7 +70,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             return
         try:
             busy = self._retry_due()
-            if self._batch or self._fetch(timeout_ms=0 if busy else POLL_MS):
+            if self._batch or self._fetch(timeout_ms=0 if busy else self._poll_ms()):
                 finished = self._handle_batch()
                 self._mirror()
                 is_stalled = blame.evidence_of(self._consumer).is_stalled()
@@ -78,6 +82,9 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             if any(offset.paused for offset in offsets.load(self._consumer).values()):
                 self.close()  # A member that stopped polling would hold up its group's next rebalance.
                 self._replay = Runner(self._consumer)
+
+    def _poll_ms(self) -> int:
+        return max(POLL_MS, min(round(self._pacer.poll_interval(0) * 500), IDLE_POLL_MS))
 
     def _await_replay(self, runner: Runner) -> None:
         """Make its steps, unless another process does."""
@@ -109,12 +116,22 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         records = [record for record in self._batch if (record.topic, record.partition) in positions]
         try:
             if records:
+                began = time.monotonic()
                 batches.consume(self._consumer, records, positions)
+                self._pace(began, len(records))
+            else:
+                self._pacer.found_nothing()
         finally:  # It may have committed some of them before it failed.
             self._positions.update({p: offset for p, offset in positions.items() if p in self._positions})
             self._batch = [record for record in records if record.offset >= positions[record.topic, record.partition]]
             self._pulse.count(events=len(records) - len(self._batch))
         return len(records) - len(self._batch)
+
+    def _pace(self, began: float, count: int) -> None:
+        seconds = time.monotonic() - began
+        self._pacer.worked(since=began, has_backlog=count >= batch_size.first())
+        self._cycle_seconds = min(seconds, options().max_linger) + self._pacer.linger
+        self._batch_size = batch_size.after(self._batch_size, handled=count, seconds=seconds)
 
     def _has_every_topic(self) -> bool:
         """A consumer that lacks one reads the others, and is not healthy."""
@@ -176,7 +193,6 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 enable_auto_commit=False,
                 auto_offset_reset="earliest",
                 isolation_level="read_committed",
-                max_poll_records=options().consumer_batch_size,
                 metrics_enabled=False,
             )
         )
@@ -186,12 +202,18 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     def _retry_due(self) -> bool:
         if time.monotonic() < self._next_retry:
             return False
-        busy = batches.retry_due(self._consumer) > 0
+        began = time.monotonic()
+        if busy := batches.retry_due(self._consumer) > 0:
+            self._pacer.worked(since=began, has_backlog=True)
         self._next_retry = 0 if busy else time.monotonic() + RETRY_INTERVAL
         return busy
 
     def _poll(self, kafka: Member, timeout_ms: int) -> list[Record]:
         """Return only records that follow on from their partition's stored offset."""
+        kafka.config["max_poll_records"] = self._batch_size
+        kafka.let_fetches_wait(
+            self._poll_ms(), gather_ms=round(self._cycle_seconds * 1000) if self._pacer.linger else 0
+        )
         polled = kafka.poll(timeout_ms=timeout_ms if self._positions else min(timeout_ms, 100))
         assigned = kafka.assignment()
         jumped = not all(self._follows_on(kafka, partition, batch[0].offset) for partition, batch in polled.items())
@@ -209,7 +231,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                     # Past a transactional producer's markers, which would otherwise count as lag for ever.
                     offsets.advance(self._consumer, self._positions, {partition: reached})
                     self._positions[partition] = reached
-            self._next_log_check = time.monotonic() + LOG_CHECK_INTERVAL
+            self._next_log_check = time.monotonic() + LOG_CHECK_INTERVAL * (2 if timeout_ms == IDLE_POLL_MS else 1)
         return [
             Record(it.topic, it.partition, it.offset, it.key, it.value, it.headers, it.timestamp)
             for batch in polled.values()

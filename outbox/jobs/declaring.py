@@ -4,18 +4,19 @@ import math
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import update_wrapper
 from types import EllipsisType
 from typing import Any, NamedTuple, overload
 
+import msgspec
 from django.conf import settings
 from django.db import IntegrityError, connections
 from django.utils import timezone
 from opentelemetry.trace import SpanKind
 
-from outbox import callables, causes, flows, replayed_output, tracing, wakeups
+from outbox import callables, causes, flows, prepared, replayed_output, tracing, wakeups
 from outbox.conf import options
 from outbox.errors import storable
 from outbox.events import BaseMessage
@@ -97,13 +98,13 @@ class Task:
         if self.was and key is not None:
             renaming.adopt(self.using, self.name, self.was, _text(key))
         if cause and (moment - datetime.now(UTC) if moment else delay) >= NO_LOOP_AFTER:
-            cause = replace(cause, hops=0, trail="")
-        with tracing.span(f"enqueue {self.step.name}", SpanKind.PRODUCER), connections[self.using].cursor() as sql:
+            cause = msgspec.structs.replace(cause, hops=0, trail="")
+        with tracing.span(f"enqueue {self.step.name}", SpanKind.PRODUCER), prepared.cursor(self.using) as sql:
             origin = causes.as_text(cause), storable(cause.event_id) if cause else "", tracing.traceparent()
             sql.execute(_ENQUEUE, [*row, *origin, moment, delay])  # type: ignore[list-item]
             due_at, delay, table = sql.fetchone()
         require_relayed(self.using, written_to=table)
-        if delay.total_seconds() < options().poll_interval:  # A later one is found by the next poll.
+        if delay.total_seconds() < max(options().poll_interval, options().idle_poll_interval):  # Or a poll finds it.
             wakeups.send_on_commit(self.using, wakeups.JOBS, self.name if delay <= timedelta(0) else "")
         return Enqueued(str(row[0]), due_at)
 

@@ -10,8 +10,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
-from django.db import connections
-
+from outbox import prepared
 from outbox.transactions import atomic
 
 MARGIN = timedelta(seconds=2)  # A lease covers one call and the write that follows it.
@@ -46,7 +45,7 @@ class Table(NamedTuple):
     ) -> Iterator[None]:
         """A transaction that begins by locking and changing the row, provided that it still has this lease."""
         with atomic(using):
-            with connections[using].cursor() as sql:
+            with prepared.cursor(using) as sql:
                 sql.execute(
                     f"UPDATE {self.name} SET {changes} WHERE {self.key} = %(key)s AND lease = %(lease)s",
                     parameters | {"key": key, "lease": lease},

@@ -21,34 +21,36 @@ logger = logging.getLogger(__name__)
 
 def serve(aliases: list[str], stop: threading.Event) -> None:
     """Run jobs until asked to stop. Each database has its own threads, so that its outage holds up no other."""
-    workers = {using: Worker(using) for using in aliases}
-    side_by_side([partial(loop, *it, stop) for it in workers.items() for loop in (_work, _listen)], stop)
+    parts = [(using, Worker(using), wakeups.Listener(using, wakeups.JOBS)) for using in aliases]
+    side_by_side([partial(loop, *it, stop) for it in parts for loop in (_work, _listen)], stop)
 
 
-def _work(using: str, worker: Worker, stop: threading.Event) -> None:
+def _work(using: str, worker: Worker, listener: wakeups.Listener, stop: threading.Event) -> None:
     borrowing.bypass_the_pool_in_this_thread(using)
     own = pulse(Heartbeat.JOBS, using)
 
     def step() -> None:
-        pause = worker.run_once()
+        pause = worker.run_once(is_woken=listener.is_listening)
         own.is_stuck = worker.is_stuck()
         if not own.is_stuck:
             own.beat()
-        worker.wakeup.wait(min(pause, options().longest_wait))
+        stop.wait(worker.pacer.linger)
+        worker.wakeup.wait(pause - worker.pacer.linger)
 
     with closing(worker), closing(connections[using]):
         repeat(step, worker=f"The worker of {using}", stop=stop, pulse=own)
         _let_running_jobs_end(worker)
 
 
-def _listen(using: str, worker: Worker, stop: threading.Event) -> None:
-    with closing(wakeups.Listener(using, wakeups.JOBS)) as listener:
+def _listen(using: str, worker: Worker, listener: wakeups.Listener, stop: threading.Event) -> None:
+    def step() -> None:
+        for name in listener.wait(options().idle_poll_interval, stop):
+            worker.expect(name)
+        stop.wait(worker.pacer.linger)
 
-        def step() -> None:
-            for name in listener.wait(options().poll_interval):
-                worker.expect(name)
-
+    with closing(listener):
         repeat(step, worker=f"The listener of the worker of {using}", stop=stop)
+    worker.wakeup.set()  # So that it sees the stop.
 
 
 def _let_running_jobs_end(worker: Worker) -> None:

@@ -15,6 +15,7 @@ from outbox.jobs.current import Attempt
 from outbox.jobs.declaring import Task, adopt_renamed, tasks_of
 from outbox.jobs.queries import SUSPECT_AFTER, Claim
 from outbox.jobs.threads import Threads
+from outbox.pacing import Pacer
 from outbox.workers import OutageLog
 
 logger = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ WHILE_UNAVAILABLE = 1.0
 class Worker:
     def __init__(self, using: str) -> None:
         self.wakeup = threading.Event()
+        self.pacer = Pacer()
         self._using = using
         self._threads = Threads()
         self._running: dict[Claim, Attempt] = {}  # Until their outcomes are recorded, or their leases end.
@@ -38,17 +40,31 @@ class Worker:
         self._claimed_at: dict[str, float] = defaultdict(float)
         self._outages: dict[str, OutageLog] = {}
         self._next_adoption = 0.0
+        self._has_backlog = False
 
     def expect(self, name: str) -> None:
         """Wake the worker, from any thread. If a job of this name is due, it is claimed without a look first."""
         self._expected.add(name)
         self.wakeup.set()
 
-    def run_once(self) -> float:
-        """Record what has ended and start what is due. Return the seconds until more can be, unless `wakeup` is set."""
+    def run_once(self, *, is_woken: bool = False) -> float:
+        """Record what has ended and start what is due. Return the seconds until more can be, unless `wakeup` is set.
+
+        A worker that `is_woken` by each new job polls less often while it has none.
+        """
+        began, had_work, usual = time.monotonic(), bool(self._running), options().longest_wait
         self.wakeup.clear()
         self.record()
-        poll, now = options().poll_interval, time.monotonic()
+        self._has_backlog = False
+        pause = self._start_due(self.pacer.poll_interval(usual) if is_woken else usual)
+        if had_work or self._running:
+            self.pacer.worked(since=began, has_backlog=self._has_backlog or not self._free())
+        else:
+            self.pacer.found_nothing()
+        return pause
+
+    def _start_due(self, poll: float) -> float:
+        now = time.monotonic()
         if now >= self._next_adoption:  # Again and again, since the previous release may still be enqueueing.
             if adopt_renamed(self._using):
                 self.wakeup.set()
@@ -75,6 +91,7 @@ class Worker:
             if room := math.ceil(self._free() / (len(due) - served)):
                 started = self._start(tasks[name], room, a_suspect=self._has_no_suspect())
                 waits.append(0 if started else AFTER_AN_EMPTY_CLAIM)
+                self._has_backlog |= started >= min(room, (tasks[name].concurrency or math.inf) - busy[name])
         return min(waits)
 
     def record(self) -> None:

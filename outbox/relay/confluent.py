@@ -2,7 +2,6 @@
 
 import logging
 import time
-from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -38,7 +37,8 @@ _LOOK_UP_PAUSE = 0.1
 
 class ConfluentProducer:
     def __init__(self) -> None:
-        self._kafka = Producer(_configuration())
+        self._failures: dict[tuple[str, bytes], Outcome] = {}
+        self._kafka = Producer(_configuration() | {"on_delivery": self._on_failure})
 
     def look_up(self, topic: str) -> Outcome:
         deadline = time.monotonic() + options().send_timeout / 2
@@ -53,22 +53,25 @@ class ConfluentProducer:
             time.sleep(_LOOK_UP_PAUSE)
 
     def send(self, events: list[Outgoing]) -> list[Outcome]:
-        # flush() also returns when sends have failed, so nothing counts but a record's own acknowledgement.
-        outcomes: list[Outcome] = [Unavailable("Kafka: no acknowledgement in time")] * len(events)
-
-        def record(index: int, error: KafkaError | None, _: object = None) -> None:
-            outcomes[index] = _failure(error) if error else None
-
-        for index, event in enumerate(events):
+        """The client reports only failures. A record that has left its queue without one has been acknowledged."""
+        self._failures.clear()
+        for event in events:
             try:
                 headers: Any = event.headers  # The client's annotation asks for a list that may hold None.
-                self._kafka.produce(
-                    event.topic, event.value, event.key, headers=headers, on_delivery=partial(record, index)
-                )
+                self._kafka.produce(event.topic, event.value, event.key, headers=headers)
             except KafkaException as failure:
-                record(index, failure.args[0])
-        self._kafka.flush(options().send_timeout)
-        return outcomes.copy()  # A late report must not change them.
+                self._failures[event.topic, event.key] = _failure(failure.args[0])
+        if self._kafka.flush(options().send_timeout):
+            self._kafka.purge()  # Reports each record that is still in the queue as a failure.
+            if self._kafka.flush(_LOOK_UP_PAUSE):
+                return [Unavailable("Kafka: no acknowledgement in time")] * len(events)
+        if not self._failures:
+            return [None] * len(events)
+        return [self._failures.get((event.topic, event.key)) for event in events]
+
+    def _on_failure(self, error: KafkaError | None, record: Any) -> None:
+        if error:
+            self._failures[record.topic(), record.key()] = _failure(error)
 
     def is_stale(self) -> bool:
         return False  # librdkafka rests when a partition has gone.
@@ -109,6 +112,7 @@ def _configuration() -> dict[str, Any]:
         "allow.auto.create.topics": options().create_topics,
         **{name: value for name, value in options().confluent_options.items() if name not in FIXED_PROPERTIES},
         "acks": "all",
+        "delivery.report.only.error": True,
         "partitioner": "murmur2_random",  # The default would move aggregates to other partitions.
         "enable.idempotence": False,  # The relay keeps the order itself.
         "delivery.timeout.ms": round(options().send_timeout * 1000),
@@ -116,6 +120,8 @@ def _configuration() -> dict[str, Any]:
 
 
 def _failure(error: KafkaError) -> Refused | Unavailable:
+    if error.code() in (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT):
+        return Unavailable("Kafka: no acknowledgement in time")
     text = f"{error.name()}: {error.str()}"
     if error.code() in _REFUSALS:
         return (TopicRefused if error.code() in _TOPIC_REFUSALS else Refused)(text)

@@ -33,6 +33,7 @@ FIXED_PROPERTIES = {
     "request.required.acks",
     "partitioner",
     "enable.idempotence",
+    "delivery.report.only.error",
     "delivery.timeout.ms",
     "message.timeout.ms",
     "queue.buffering.max.messages",

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import timedelta
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,6 +11,7 @@ import psycopg
 from django.db import connections
 from django.utils import timezone
 
+from outbox import prepared
 from outbox.conf import options
 from outbox.errors import next_try, storable
 from outbox.events import DISCARDED
@@ -23,6 +24,7 @@ SHARDS_PER_PASS = SHARDS // 2
 BYTES_PER_PASS = 16 * 2**20
 TOPIC_RETRY_INTERVAL = timedelta(seconds=10)
 BYTEA_OID = 17
+_HEADER_NAMES = tuple(OutboxEvent.HEADERS)
 LOCK_SPACE = int.from_bytes(b"obox")
 
 SETTINGS = (
@@ -73,8 +75,8 @@ _CLAIM = f"""
 
 _HEADER_BYTES = f"CASE WHEN shard < {SHARDS} THEN 0 ELSE octet_length(extra_headers::text) END"
 
-# The limit is no parameter, since a plan that did not know it might sort a shard's whole backlog.
 # A shard has two numbers, one for plain rows and one for the others, and an aggregate may have rows under both.
+# The limit is no parameter, since a plan that did not know it might sort a shard's whole backlog.
 _READ = f"""
     SELECT position, attempts, discarded, coalesce(nullif(topic, ''), %s || aggregate_type), aggregate_id, payload,
            nullif(extra_headers, '{{{{}}}}')::text, bytes,
@@ -96,8 +98,10 @@ _MARK_SENT = """
 """
 
 
-@dataclass(slots=True)
-class Outgoing:
+_DELETE_SENT = "DELETE FROM outbox_event WHERE position = ANY(%b::bigint[])"
+
+
+class Outgoing(msgspec.Struct, gc=False):
     position: int
     attempts: int
     topic: str
@@ -118,10 +122,12 @@ def claim(using: str, limit: int) -> Batch:
             return Batch([], more=False)
         each, room = max(limit // len(shards), 1), BYTES_PER_PASS // len(shards)
         # A second statement, because the first one's snapshot may predate the last holder's commit.
-        rows = sorted(sql.execute(_READ.format(limit=each), [options().topic_prefix, shards, room]).fetchall())
+        rows = sql.execute(_READ.format(limit=each), [options().topic_prefix, shards, room]).fetchall()
+    rows.sort(key=itemgetter(0))
     events = []
-    for position, attempts, discarded, topic, key, payload, extra, _, *values in rows:
-        headers = list(zip(OutboxEvent.HEADERS, values, strict=False))
+    for row in rows:
+        position, attempts, discarded, topic, key, payload, extra = row[:7]
+        headers = list(zip(_HEADER_NAMES, row[8:]))  # noqa: B905 - Even strict=False makes it slower.
         if discarded:
             payload, headers = b"", list((dict(headers) | {"ce_type": DISCARDED.encode()}).items())
         elif extra:
@@ -133,7 +139,7 @@ def claim(using: str, limit: int) -> Batch:
 
 def mark_sent(using: str, events: list[Outgoing]) -> None:
     with _bytes_cursor(using) as sql:
-        sql.execute(_MARK_SENT, [[event.position for event in events]])
+        sql.execute(_DELETE_SENT if options().deletes_when_sent else _MARK_SENT, [[event.position for event in events]])
 
 
 def mark_refused(using: str, event: Outgoing, reason: str, *, its_fault: bool) -> None:
@@ -163,8 +169,8 @@ def oldest_sendable_age(using: str) -> timedelta:
 @contextmanager
 def _bytes_cursor(using: str) -> Iterator[psycopg.Cursor[Any]]:
     """Django's cursor would carry each payload as hexadecimal, and decode each header only for us to encode it."""
-    database = connections[using]
-    with database.wrap_database_errors, psycopg.Cursor(database.connection) as sql:
+    with prepared.cursor(using) as wrapper, connections[using].wrap_database_errors:
+        sql = wrapper.cursor
         sql.format = psycopg.pq.Format.BINARY
-        sql.adapters.register_loader("text", sql.adapters.get_loader(BYTEA_OID, sql.format))  # type: ignore[arg-type]
+        sql.adapters.register_loader("text", sql.adapters.get_loader(BYTEA_OID, sql.format))
         yield sql

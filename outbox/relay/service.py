@@ -1,6 +1,7 @@
 """The relay as a long-running process."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -10,9 +11,9 @@ from django.db import connections
 from outbox.conf import options
 from outbox.heartbeats import pulse
 from outbox.models import Heartbeat
+from outbox.pacing import Pacer
 from outbox.relay.core import Relay
 from outbox.relay.modes import relay_for
-from outbox.relay.plans import Plans
 from outbox.wakeups import Listener
 from outbox.workers import repeat, side_by_side
 
@@ -29,17 +30,19 @@ def serve(aliases: list[str], stop: threading.Event) -> None:
 
 
 def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:
-    plans, own = Plans(using), pulse(Heartbeat.RUN_RELAY, using)
+    pacer, own = Pacer(), pulse(Heartbeat.RUN_RELAY, using)
     with closing(relay_for(using)) as relay, closing(Listener(using)) as wakeups:
 
         def step() -> None:
-            if isinstance(relay, Relay):
-                plans.refresh()
-            if relay.run_once() >= options().relay_batch_size // 4:
+            began, usual = time.monotonic(), options().longest_wait
+            if (count := relay.run_once()) >= options().relay_batch_size // 4:
                 backlog.set()
             own.beat()
+            if count:
+                pacer.worked(since=began, has_backlog=relay.behind)
+                stop.wait(pacer.linger)
             if not relay.behind:
-                wakeups.wait(options().longest_wait)
+                wakeups.wait(pacer.poll_interval(usual) if wakeups.is_listening else usual, stop)
 
         try:
             repeat(step, worker=f"The relay of {using}", stop=stop, pulse=own)
@@ -49,11 +52,9 @@ def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:
 
 def _help(using: str, backlog: threading.Event, stop: threading.Event) -> None:
     """A pass waits in turn for PostgreSQL and for Kafka. During a backlog, this second relay uses those waits."""
-    plans = Plans(using)
     with closing(Relay(using)) as relay:
 
         def step() -> None:
-            plans.refresh()
             # Stops only after an empty pass: the lead may have gone to sleep because this one held the shards.
             if not relay.run_once():
                 backlog.clear()
@@ -61,7 +62,7 @@ def _help(using: str, backlog: threading.Event, stop: threading.Event) -> None:
                 wait()
 
         def wait() -> None:
-            while not (stop.is_set() or backlog.wait(options().poll_interval)):
+            while not (stop.is_set() or backlog.wait(options().idle_poll_interval)):
                 pass
 
         wait()

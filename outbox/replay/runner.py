@@ -14,9 +14,8 @@ from django.db import IntegrityError, ProgrammingError, connections
 from django.db.models import Exists, OuterRef
 from django.db.models.functions import Now
 
-from outbox.conf import options
 from outbox.consumers import Consumer
-from outbox.inbox import batches, envelopes
+from outbox.inbox import batch_size, batches, envelopes
 from outbox.inbox.client import Partition
 from outbox.inbox.current import time_of
 from outbox.inbox.delivery import Delivery
@@ -157,7 +156,7 @@ class Runner:
                 shield_callbacks(consumer.using)
             replay.done = positions[-1]
 
-        if batch := range(replay.done + 1, min(replay.done + options().consumer_batch_size, replay.total) + 1):
+        if batch := range(replay.done + 1, min(replay.done + batch_size.first(), replay.total) + 1):
             batches.settle(consumer, batch, commit)
             return
         with self._holding(replay):

@@ -11,10 +11,10 @@ from kafka import TopicPartition
 
 from outbox import broker
 from outbox.consumers import Consumer
-from outbox.inbox import envelopes, lag, offsets
+from outbox.inbox import envelopes, lag, lookup, offsets
 from outbox.inbox.client import Client, Partition
 from outbox.inbox.current import time_of
-from outbox.inbox.duplicates import Duplicates
+from outbox.inbox.duplicates import Duplicates, ids_to_look_for
 from outbox.inbox.messages import Message
 from outbox.inbox.records import Record
 from outbox.models import ForgottenAggregate, MissedRange, ParkedMessage, ProcessedEvent, Progress, UnparkedMessage
@@ -88,7 +88,8 @@ def _records(ranges: dict[Partition, range]) -> Iterator[list[Record]]:
 
 def _reasons_to_leave_out(consumer: Consumer, since: datetime, found: list[Message]) -> dict[str, str]:
     """Give each message the id under which it is stored, and return the ids that must not be replayed."""
-    using, seen = consumer.using, Duplicates(consumer.name, consumer.using, found)
+    using = consumer.using
+    seen = Duplicates(consumer.name, using, lookup.read(consumer.name, using, ids=ids_to_look_for(found)).seen)
     for message in found:
         seen.check_in(message)
     these = {"consumer": consumer.name, "event_id__in": [message.id for message in found]}

@@ -4,6 +4,7 @@ from threading import Barrier
 import pytest
 from django.db import connections
 
+from orders.models import Order
 from tests.support.processes import at_once
 
 pytestmark = pytest.mark.django_db(databases=["orders"], transaction=True)
@@ -30,3 +31,19 @@ def test_a_pool_whose_sessions_have_all_ended_serves_at_once(callers):
 
     assert time.monotonic() - started < 2
     assert set(served).isdisjoint(ended)
+
+
+def test_a_statement_that_repeats_is_prepared():
+    for _ in range(4):
+        Order.objects.filter(customer_id=1).exists()
+
+    with connections["orders"].cursor() as sql:
+        sql.execute("SELECT FROM pg_prepared_statements WHERE statement LIKE %s", ["%orders_order%customer_id%"])
+        assert sql.rowcount
+
+
+def test_the_connection_that_was_used_last_is_used_next():
+    both_open = Barrier(2)
+    at_once(*[lambda: (session(), both_open.wait())] * 2)
+
+    assert len({at_once(session)[0] for _ in range(4)}) == 1

@@ -21,9 +21,7 @@ def receive():
     def receive(*records):
         messages = envelopes.read(consumer, list(records))
         with transaction.atomic(using=tally.DB):
-            delivery = Delivery(consumer, [message.aggregate for message in messages], guarded=True)
-            delivery.receive(messages)
-            delivery.ledger.save()
+            Delivery.receive(consumer, messages, guarded=True).ledger.save()
 
     yield receive
     del consumers.registry["tally"]

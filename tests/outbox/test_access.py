@@ -75,7 +75,7 @@ def _as_documented(cluster, configure, monkeypatch):
         CONSUMER_OPTIONS=cluster.credentials(user("consumer")),
     )
     cluster.grant(*(acl(*row) for row in ROWS))
-    monkeypatch.setattr(heartbeats, "_INTERVAL", 0)
+    monkeypatch.setattr(heartbeats, "INTERVAL", 0)
     monkeypatch.setattr("outbox.inbox.member.DENIED_RETRY_INTERVAL", 0.2)
     monkeypatch.setattr("outbox.relay.queries.TOPIC_RETRY_INTERVAL", timedelta(0))
 

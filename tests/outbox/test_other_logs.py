@@ -26,7 +26,7 @@ pytestmark = pytest.mark.kafka
 def _notice_changes_quickly(configure, monkeypatch):
     configure(CLIENT_OPTIONS={"metadata_max_age_ms": 300})
     monkeypatch.setattr("outbox.inbox.reader.LOG_CHECK_INTERVAL", 0.3)
-    monkeypatch.setattr(heartbeats, "_INTERVAL", 0)
+    monkeypatch.setattr(heartbeats, "INTERVAL", 0)
 
 
 @pytest.fixture

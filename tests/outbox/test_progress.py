@@ -21,7 +21,7 @@ class Latin1(str):
 
 @pytest.fixture(autouse=True)
 def _beat_often(monkeypatch):
-    monkeypatch.setattr(heartbeats, "_INTERVAL", 0)
+    monkeypatch.setattr(heartbeats, "INTERVAL", 0)
     monkeypatch.setattr("outbox.inbox.reader.LOG_CHECK_INTERVAL", 0)
 
 

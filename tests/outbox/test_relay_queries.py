@@ -1,7 +1,7 @@
-from django.db import connections, transaction
+from django.db import transaction
 
-from outbox import publish_many
-from outbox.relay import plans, queries
+from outbox import prepared, publish_many
+from outbox.relay import queries
 from outbox.transactions import atomic_with
 from tests.outbox.tally import DB, Counted, sql, stream, write
 
@@ -28,22 +28,18 @@ def test_large_payloads_make_short_batches_in_order(monkeypatch):
 
 
 def test_the_plans_of_a_small_table_are_not_kept_for_a_large_one(monkeypatch):
-    monkeypatch.setattr(plans, "LIFETIME", 0)
-    monkeypatch.setattr(connections[DB].connection, "prepare_threshold", None)  # To have it put back.
-    kept = plans.Plans(DB)
     write(Counted("a", 1))
     sql("ANALYZE outbox_event")
     for number in range(2, 5):
-        kept.refresh()
         write(Counted("a", number))
         assert claim()[1] > 0
-    assert sql("SELECT count(*) FROM pg_prepared_statements WHERE statement ~ 'outbox_event'") == [(3,)]
+    assert sql("SELECT 1 FROM pg_prepared_statements WHERE statement ~ 'UPDATE outbox_event' AND generic_plans > 0")
 
     with transaction.atomic(using=DB):
         publish_many(stream(names=100, length=50), using=DB)
         sql("UPDATE outbox_event SET status = 'PROCESSED'")
     write(Counted("a", 5))
-    kept.refresh()
+    monkeypatch.setattr(prepared, "PLAN_LIFETIME", 0)
     batch, scanned = claim()
 
     assert (len(batch.events), scanned) == (1, 0)

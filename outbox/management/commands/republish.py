@@ -4,6 +4,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from outbox import repair
+from outbox.conf import options
 from outbox.management.arguments import TIMES, add_aggregate_type_option, add_database_option, moment
 from outbox.management.reports import in_each_database
 from outbox.models import OutboxEvent
@@ -24,6 +25,8 @@ class Command(BaseCommand):
 
     def handle(self, *, database: list[str] | None, dry_run: bool, **chosen: Any) -> None:
         selection = self._selection(**chosen)
+        if options().deletes_when_sent:
+            self.stderr.write("OUTBOX['KEEP_SENT'] is 0, so events are deleted once sent, and cannot be sent again.")
 
         def act(alias: str) -> None:
             events = OutboxEvent.objects.using(alias).filter(status=OutboxEvent.Status.PROCESSED, **selection)
