@@ -27,6 +27,8 @@ class HandedOver(DurableIntent):
         """Unless the row is settled, the caller is its job or enqueues one."""
         self.due_at = None if self.settled else WITH_ITS_JOB
         self.lease, self.failures, self.last_error = None, 0, ""
+        if fields := options.get("update_fields"):
+            options["update_fields"] = {*fields, "due_at", "lease", "failures", "last_error"}
         super().save(*arguments, **options)
 
     @property

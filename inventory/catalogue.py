@@ -31,8 +31,9 @@ def repair_product(sku: str) -> None:
     cache.repair(dict(Product.objects.filter(sku=sku).values_list("sku", "version")))
 
 
-def repair_basket(order_id: UUID) -> None:
-    cache.repair(dict(Product.objects.filter(lines__reservation__order_id=order_id).values_list("sku", "version")))
+def repair_baskets(order_ids: list[UUID]) -> None:
+    products = Product.objects.filter(lines__reservation__order_id__in=order_ids).distinct()
+    cache.repair(dict(products.values_list("sku", "version")))
 
 
 def repair_row(before: ProductRow | None, after: ProductRow | None) -> None:

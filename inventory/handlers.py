@@ -73,9 +73,9 @@ def repair_changed_product(event: ProductChanged) -> None:
     catalogue.repair_product(event.sku)
 
 
-@cache_consumer.on(InventoryReserved, InventoryReleased, InventorySold)
-def repair_basket(event: ReservationEvent) -> None:
-    catalogue.repair_basket(event.order_id)
+@cache_consumer.on(InventoryReserved, InventoryReleased, InventorySold, batch=True)
+def repair_baskets(events: list[ReservationEvent]) -> None:
+    catalogue.repair_baskets([event.order_id for event in events])
 
 
 @cache_consumer.on(ProductRowChanged)

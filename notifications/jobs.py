@@ -13,7 +13,7 @@ LONGEST_WAIT = 900  # Seconds. Asking a server that has turned us away every few
 @job(using="notifications", attempts=None, timeout=6 * settings.EMAIL_TIMEOUT, max_delay=6, concurrency=16)
 def send_mails(order_id: UUID) -> None:
     """Oldest first. A mail is sent and then recorded, so a crash can repeat it and cannot lose it."""
-    while mail := Mail.objects.filter(order_id=order_id, status=Status.PENDING).order_by("pk").first():
+    for mail in Mail.objects.filter(order_id=order_id, status=Status.PENDING).order_by("pk"):
         if mail.take_over():
             try:
                 with tracing.call("smtp send"):
@@ -24,4 +24,4 @@ def send_mails(order_id: UUID) -> None:
             except smtp.TurnedAway as refusal:
                 raise RetryAfter(min(2 ** min(current_job().attempt, 16), LONGEST_WAIT), str(refusal)) from refusal
             with current_job().checkpoint():
-                mail.save()
+                mail.save(update_fields=["status", "refusal"])

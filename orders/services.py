@@ -126,7 +126,7 @@ def _join(order: Order) -> None:
         else:
             _advance(order, Input.WINDOW_CLOSES)
     else:
-        order.save(update_fields=STATE)
+        order.save(update_fields=["stock_reserved", "payment_authorized", "cause"])
 
 
 def _advance(order: Order, happened: Input, tracking_number: str = "") -> None:
@@ -135,7 +135,7 @@ def _advance(order: Order, happened: Input, tracking_number: str = "") -> None:
             publish(move.command_for(order), using="orders")
             order.repeats = order.repeats + 1 if step == order.step else 0
             order.step, order.due = step, clock.after(settings.ORDER_DEADLINE)
-            order.save(update_fields=STATE)
+            order.save(update_fields=["step", "repeats", "due", "cause"])
         case saga.End(Status.SHIPPED):
             order.tracking_number = tracking_number
             _end(order, Status.SHIPPED, OrderShipped, tracking_number=tracking_number)

@@ -1,6 +1,7 @@
 """Each customer's id at the gateway, and the cards that they have saved there."""
 
 from collections import defaultdict
+from contextlib import suppress
 
 from django.utils.crypto import salted_hmac
 
@@ -10,8 +11,8 @@ from payments.stripe_client import TryAgain, calling
 
 def id_at_gateway(customer_id: int) -> str:
     """The gateway makes one the first time."""
-    if known := Customer.objects.filter(pk=customer_id).first():
-        return known.gateway_id
+    with suppress(Customer.DoesNotExist):
+        return Customer.objects.get(pk=customer_id).gateway_id
     try:
         made = _create(customer_id, key=_reference(customer_id))
     except TryAgain as error:

@@ -69,6 +69,7 @@ def erase_customer(event: CustomerErased) -> None:
     PaymentVoided,
     PaymentRefunded,
     PaymentRefundFailed,
+    batch=True,
 )
-def repair_cache(event: PaymentEvent) -> None:
-    services.repair_cache(event.order_id)
+def repair_cache(events: list[PaymentEvent]) -> None:
+    services.repair_cache(*(event.order_id for event in events))

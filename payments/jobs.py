@@ -161,5 +161,7 @@ def _postponement(order_id: UUID, error: TryAgain) -> RetryAfter:
 def _locked(order_id: UUID) -> Iterator[Payment]:
     """The payment as it is now, saved afterwards, provided that this attempt still has its lease."""
     with current_job().checkpoint():
-        yield (payment := Payment.objects.select_for_update().get(pk=order_id))
-        payment.save()
+        payment = Payment.objects.select_for_update().get(pk=order_id)
+        before = dict(vars(payment))
+        yield payment
+        payment.save(update_fields=["due_at", *(name for name, old in before.items() if vars(payment)[name] != old)])

@@ -106,9 +106,9 @@ def describe(order_id: UUID) -> dict[str, Any] | None:
     return cache.get(str(order_id), load)
 
 
-def repair_cache(order_id: UUID) -> None:
-    versions = Payment.objects.filter(pk=order_id).values_list("version", flat=True)
-    cache.repair({str(order_id): version for version in versions})
+def repair_cache(*order_ids: UUID) -> None:
+    versions = Payment.objects.filter(pk__in=order_ids).values_list("order_id", "version")
+    cache.repair({str(order_id): version for order_id, version in versions})
 
 
 def unattended_for() -> timedelta:
@@ -116,10 +116,10 @@ def unattended_for() -> timedelta:
 
 
 def _lock(order_id: UUID) -> Payment:
-    payment = Payment.objects.select_for_update().filter(pk=order_id).first()
-    if payment is None:
-        raise PermanentError(f"Order {order_id} has no payment. {AFTER_A_RESTORE}")
-    return payment
+    try:
+        return Payment.objects.select_for_update().get(pk=order_id)
+    except Payment.DoesNotExist:
+        raise PermanentError(f"Order {order_id} has no payment. {AFTER_A_RESTORE}") from None
 
 
 def _want(payment: Payment, wanted: Wanted) -> None:

@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
 
+import requests
 import stripe
 from django.conf import settings
+from requests.adapters import HTTPAdapter
+from requests.utils import get_environ_proxies
 
 from outbox import tracing
 
@@ -72,6 +75,10 @@ def _is_about_the_payment(error: stripe.StripeError) -> bool:
 
 @cache
 def _client(base: str, key: str, timeout: timedelta) -> stripe.StripeClient:
-    # The SDK's own retries would outlast the lease. Its HTTP client keeps a connection for each thread.
-    http = stripe.RequestsClient(timeout=(CONNECT_TIMEOUT, timeout.total_seconds()))
+    # By default each thread would have a connection of its own, and each call would search the environment for a proxy.
+    session = requests.Session()
+    session.mount(base, HTTPAdapter(pool_maxsize=settings.WORKER_THREADS))
+    session.proxies, session.trust_env = get_environ_proxies(base), False
+    http = stripe.RequestsClient(timeout=(CONNECT_TIMEOUT, timeout.total_seconds()), session=session)
+    # The SDK's own retries would outlast the lease.
     return stripe.StripeClient(key, base_addresses={"api": base}, max_network_retries=0, http_client=http)

@@ -26,7 +26,7 @@ def book(order_id: UUID) -> None:
         if not (shipment := locked.first()):
             return
         shipment.carrier_asked = True
-        shipment.save()
+        shipment.save(update_fields=["carrier_asked"])
     try:
         with tracing.call("carrier book"):
             address = Address(**cast(dict[str, Any], shipment.address))
