@@ -18,16 +18,14 @@ from shipping.models import Shipment
 
 # The services whose answers an order waits for. Each has a database and a consumer of its name.
 ANSWERING = ("orders", "payments", "inventory", "shipping")
-TOLERANCE = timedelta(seconds=5)  # More than the gap between two sweeps.
+TOLERANCE = timedelta(seconds=5)
 CATCH_UP_SECONDS = 1.5
 
-kafka = lag.KeptObserver()
 
-
-def hold_up() -> str | None:
+def hold_up(kafka: lag.KeptObserver | None = None) -> str | None:
     """Say what is down or behind, or return None if an answer to any order would get through promptly."""
     try:
-        return _stalled_work() or _lagging_consumer()
+        return _stalled_work() or _lagging_consumer(kafka)
     except Exception as error:
         if is_outage(error):
             return str(error)
@@ -55,10 +53,10 @@ def _stalled_work() -> str | None:
     return None
 
 
-def _lagging_consumer() -> str | None:
+def _lagging_consumer(kafka: lag.KeptObserver | None) -> str | None:
     # Under load the lag is never zero, so ask whether each consumer soon reaches the point where the logs end now.
     behind = [consumers.registry[service] for service in ANSWERING]
-    logs = kafka.logs(behind)
+    logs = kafka.logs(behind) if kafka else lag.logs(behind)
     deadline = time.monotonic() + CATCH_UP_SECONDS
     while behind := [consumer for consumer in behind if lag.unread(consumer, logs)]:
         if time.monotonic() > deadline:

@@ -6,9 +6,11 @@ from operations import handover, pipeline  # noqa: F401 - The first has tasks of
 from orders import deadlines
 from orders.models import Order
 from outbox.errors import Unavailable
+from outbox.inbox.lag import KeptObserver
 from outbox.workers import OutageLog
 
 logger = logging.getLogger(__name__)
+_kafka = KeptObserver()
 _outages = OutageLog("The clock of order deadlines")
 
 
@@ -16,9 +18,9 @@ _outages = OutageLog("The clock of order deadlines")
 def run_deadlines() -> None:
     """Let time pass for waiting orders, unless we keep them waiting. While this cannot run, time stands still."""
     if not Order.objects.filter(due__isnull=False).exists():
-        pipeline.kafka.close()
+        _kafka.close()
         return
-    if reason := pipeline.hold_up():
+    if reason := pipeline.hold_up(_kafka):
         _outages.failed(Unavailable(reason))
         return
     _outages.succeeded()

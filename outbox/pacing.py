@@ -18,7 +18,7 @@ class Pacer:
     def __init__(self) -> None:
         self.linger = 0.0  # Seconds to wait before the next cycle.
         self._credit = BURST
-        self._worked_at = time.monotonic()
+        self._worked_at = self._woken_at = time.monotonic()
 
     def worked(self, *, since: float, has_backlog: bool) -> None:
         now, longest = time.monotonic(), options().max_linger
@@ -26,10 +26,14 @@ class Pacer:
         self._credit = BURST if has_backlog else max(earned - max(now - since - FREE, 0), -longest * SHARE)
         self._worked_at, self.linger = now, max(-self._credit, 0) / SHARE
 
+    def was_woken(self) -> None:
+        """Under Debezium, the work that a wake-up announces may be there only a few polls later."""
+        self._woken_at = time.monotonic()
+
     def found_nothing(self) -> None:
         self.linger = 0.0
 
     def poll_interval(self, usual: float) -> float:
         """For a loop that new work wakes. Its interval grows with the time for which it has had none."""
-        chosen, quiet = options(), time.monotonic() - self._worked_at
+        chosen, quiet = options(), time.monotonic() - max(self._worked_at, self._woken_at)
         return max(usual, min(quiet / 5, chosen.idle_poll_interval, chosen.stalled_after / 4))

@@ -35,14 +35,17 @@ class KeptObserver:
         self._kafka: Client | None = None
 
     def logs(self, consumers: Iterable[Consumer]) -> dict[Partition, Log]:
-        with self._lock:
-            try:
-                self._kafka = self._kafka or self._open.enter_context(observer())
-                with broker.reachable():
-                    return self._kafka.logs_of(_topics(consumers))
-            except BaseException:
-                self._close()
-                raise
+        if not self._lock.acquire(blocking=False):
+            return logs(consumers)  # While Kafka is silent, callers that took turns would pile up.
+        try:
+            self._kafka = self._kafka or self._open.enter_context(observer())
+            with broker.reachable():
+                return self._kafka.logs_of(_topics(consumers))
+        except BaseException:
+            self._close()
+            raise
+        finally:
+            self._lock.release()
 
     def close(self) -> None:
         with self._lock:

@@ -92,6 +92,9 @@ class Member(Client):
                 raise
         return super().topic_id(topic)
 
+    def has_several_brokers(self) -> bool:
+        return len(self._cluster.brokers()) > 1
+
     def missing_topics(self) -> set[str]:
         """Those of its subscription that its last metadata lacked. partitions_for_topic() would ask anew each time."""
         return {topic for topic in self.subscription() or () if not self._cluster.partitions_for_topic(topic)}

@@ -84,7 +84,15 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._replay = Runner(self._consumer)
 
     def _poll_ms(self) -> int:
-        return max(POLL_MS, min(round(self._pacer.poll_interval(0) * 500), IDLE_POLL_MS))
+        longest = self._idle_ms()
+        if self._kafka and self._kafka.has_several_brokers():
+            # The check queues behind every broker's fetch, and a record from one of them would wait with it.
+            longest = min(longest, (self._next_log_check - time.monotonic()) * 1000 / 2)
+        return max(POLL_MS, round(longest))
+
+    def _idle_ms(self) -> float:
+        """Half of what a relay would wait, since the check of the logs can add as much again."""
+        return min(self._pacer.poll_interval(0) * 1000 / 2, IDLE_POLL_MS)
 
     def _await_replay(self, runner: Runner) -> None:
         """Make its steps, unless another process does."""
@@ -231,7 +239,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                     # Past a transactional producer's markers, which would otherwise count as lag for ever.
                     offsets.advance(self._consumer, self._positions, {partition: reached})
                     self._positions[partition] = reached
-            self._next_log_check = time.monotonic() + LOG_CHECK_INTERVAL * (2 if timeout_ms == IDLE_POLL_MS else 1)
+            self._next_log_check = time.monotonic() + LOG_CHECK_INTERVAL * (2 if self._idle_ms() == IDLE_POLL_MS else 1)
         return [
             Record(it.topic, it.partition, it.offset, it.key, it.value, it.headers, it.timestamp)
             for batch in polled.values()

@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import partial
 
 from outbox.conf import options
-from outbox.jobs import attempts, queries
+from outbox.jobs import attempts, queries, rates
 from outbox.jobs.attempts import Outcome
 from outbox.jobs.current import Attempt
 from outbox.jobs.declaring import Task, adopt_renamed, tasks_of
@@ -91,7 +91,7 @@ class Worker:
             if room := math.ceil(self._free() / (len(due) - served)):
                 started = self._start(tasks[name], room, a_suspect=self._has_no_suspect())
                 waits.append(0 if started else AFTER_AN_EMPTY_CLAIM)
-                self._has_backlog |= started >= min(room, (tasks[name].concurrency or math.inf) - busy[name])
+                self._has_backlog |= started >= min(room, _most_at_once(tasks[name], running=busy[name]))
         return min(waits)
 
     def record(self) -> None:
@@ -147,3 +147,9 @@ class Worker:
             self._outages.setdefault(name, OutageLog(f"The job {name}")).failed(outcome.error)
         elif not outcome.setback and name in self._outages:
             self._outages.pop(name).succeeded()
+
+
+def _most_at_once(task: Task, *, running: int) -> float:
+    """What its limits let one claim take. A worker that lingered would never make up for a rate's missed starts."""
+    by_rate = 1 + rates.SLACK // task.spacing if task.spacing else math.inf
+    return min(by_rate, (task.concurrency or math.inf) - running)

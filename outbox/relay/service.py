@@ -8,6 +8,7 @@ from functools import partial
 
 from django.db import connections
 
+from outbox import heartbeats
 from outbox.conf import options
 from outbox.heartbeats import pulse
 from outbox.models import Heartbeat
@@ -34,7 +35,7 @@ def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:
     with closing(relay_for(using)) as relay, closing(Listener(using)) as wakeups:
 
         def step() -> None:
-            began, usual = time.monotonic(), options().longest_wait
+            began = time.monotonic()
             if (count := relay.run_once()) >= options().relay_batch_size // 4:
                 backlog.set()
             own.beat()
@@ -42,7 +43,16 @@ def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:
                 pacer.worked(since=began, has_backlog=relay.behind)
                 stop.wait(pacer.linger)
             if not relay.behind:
-                wakeups.wait(pacer.poll_interval(usual) if wakeups.is_listening else usual, stop)
+                rest(options().longest_wait)
+
+        def rest(usual: float) -> None:
+            """Until a commit or the next poll. The heartbeats go on, or beat's relay would take over."""
+            poll_at = time.monotonic() + (pacer.poll_interval(usual) if wakeups.is_listening else usual)
+            while not stop.is_set() and (left := poll_at - time.monotonic()) > 0:
+                if wakeups.wait(min(left, max(heartbeats.INTERVAL - own.age, 0.1)), stop):
+                    pacer.was_woken()
+                    return
+                own.beat()
 
         try:
             repeat(step, worker=f"The relay of {using}", stop=stop, pulse=own)

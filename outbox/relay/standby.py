@@ -15,7 +15,8 @@ from outbox.wakeups import Listener
 from outbox.workers import OutageLog
 
 TICK_BUDGET = 5.0  # Seconds. The next tick carries on with a longer backlog.
-SLACK = 1.0  # By which a heartbeat or a tick may be late.
+SLACK = 1.0  # By which a heartbeat may be late.
+STAY = 0.95  # Of the time between two ticks.
 
 stop = threading.Event()
 
@@ -29,7 +30,7 @@ class Standby:
         self._ticked_at = 0.0
 
     def tick(self, *, may_stay: bool) -> None:
-        """Relay until the outbox is empty. With BEAT_INTERVAL and no `run_relay`, go on for as long as ticks come."""
+        """Relay until the outbox is empty. With BEAT_INTERVAL and no `run_relay`, go on until the next tick."""
         self._ticked_at = time.monotonic()
         if not self._busy.acquire(blocking=False):
             return
@@ -47,27 +48,25 @@ class Standby:
             self._busy.release()
 
     def _stand_in(self, interval: float) -> None:
-        if (silence := self._silence()) < INTERVAL + SLACK:
+        if self._silence() < INTERVAL + SLACK:
             return
-        # An idle `run_relay` is silent for longer than a busy one, and leaves no event behind.
-        if not self._drain() and silence < options().idle_poll_interval + SLACK:
-            return
+        self._drain()
         began, database = time.monotonic(), connections[self._using]
         with closing(Listener(self._using)) as wakeups:
-            while not stop.is_set() and time.monotonic() < self._ticked_at + interval + SLACK:
+            # A prefork child cannot hear of the next tick, so it is free again before that one comes.
+            while not stop.is_set() and (left := self._ticked_at + interval * STAY - time.monotonic()) > 0:
                 if database.settings_dict["OPTIONS"].get("pool"):
                     database.close()  # A pool's few connections are for tasks that have work.
                 if not self._relay.behind:
-                    wakeups.wait(options().longest_wait, stop)
+                    wakeups.wait(min(left, options().longest_wait), stop)
                 if self._silence() < time.monotonic() - began:
                     return
                 self._drain()
 
-    def _drain(self) -> int:
-        count, deadline = 0, time.monotonic() + TICK_BUDGET
-        while time.monotonic() < deadline and (relayed := self._relay.run_once()):
-            count += relayed
-        return count
+    def _drain(self) -> None:
+        deadline = time.monotonic() + TICK_BUDGET
+        while self._relay.run_once() and time.monotonic() < deadline:
+            pass
 
     def _silence(self) -> float:
         return seconds_since(Heartbeat.RUN_RELAY, self._using)

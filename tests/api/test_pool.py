@@ -47,3 +47,26 @@ def test_the_connection_that_was_used_last_is_used_next():
     at_once(*[lambda: (session(), both_open.wait())] * 2)
 
     assert len({at_once(session)[0] for _ in range(4)}) == 1
+
+
+def test_a_query_may_have_more_parameters_than_postgresql_can_bind():
+    assert not Order.objects.filter(customer_id__in=range(70_000), currency__contains="%").exists()
+
+
+def test_a_prepared_read_outlives_a_change_of_its_columns_type():
+    def migrate(statement):
+        with connections["orders"].cursor() as sql:
+            sql.execute(statement)
+
+    def read():
+        with connections["orders"].cursor() as sql:
+            sql.execute("SELECT name FROM widened WHERE name = %s", ["a"])
+            return sql.fetchall()
+
+    migrate("CREATE TABLE widened AS SELECT 'a'::varchar(1) AS name")
+    try:
+        before = [read() for _ in range(4)]
+        at_once(lambda: migrate("ALTER TABLE widened ALTER name TYPE varchar(2)"))
+        assert read() == before[-1] == [("a",)]
+    finally:
+        migrate("DROP TABLE widened")

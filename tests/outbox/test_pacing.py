@@ -1,12 +1,15 @@
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from django.db import transaction
 
-from outbox import pacing
+from outbox import job, pacing
 from outbox.inbox import batch_size, batches
+from outbox.jobs.worker import Worker
 from outbox.pacing import Pacer
-from tests.outbox.tally import Counted, effects, expected, stream, total, write
+from tests.outbox.tally import DB, Counted, effects, expected, stream, total, write
 from tests.outbox.views import drain, read_until
 
 
@@ -80,3 +83,18 @@ def test_a_busy_consumer_lets_the_broker_gather_its_next_batch(relay, reader, co
 
     assert time.monotonic() - began > 1.2  # The linger, and then the batch.
     assert effects() == expected(1, 2)
+
+
+def test_a_worker_does_not_linger_while_a_rate_holds_its_jobs_back(monkeypatch):
+    monkeypatch.setattr(pacing, "BURST", 0)
+    monkeypatch.setattr(pacing, "FREE", 0)
+    task = job(using=DB, rate="20/s")(lambda: None)
+    with transaction.atomic(using=DB):
+        task.enqueue()
+        task.enqueue()
+
+    with closing(Worker(DB)) as worker:
+        worker.run_once()
+
+        assert worker.is_busy()
+        assert worker.pacer.linger == 0

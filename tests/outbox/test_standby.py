@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from django.db import connections
@@ -38,7 +39,7 @@ def run_relay_beats(seconds_ago=0):
     sql("UPDATE outbox_heartbeat SET at = at - %s * interval '1 s' WHERE worker = %s", seconds_ago, Heartbeat.RUN_RELAY)
 
 
-def test_a_tick_leaves_the_work_to_a_run_relay_that_is_busy(tick):
+def test_a_tick_leaves_the_work_to_a_run_relay_that_is_alive(tick):
     write(Counted("n0", 1))
     run_relay_beats()
 
@@ -47,9 +48,8 @@ def test_a_tick_leaves_the_work_to_a_run_relay_that_is_busy(tick):
     assert unsent() == 1
 
 
-@pytest.mark.parametrize("silence", [4, 60])
-def test_it_takes_over_between_ticks_and_hands_back(tick, topic, silence):
-    run_relay_beats(seconds_ago=silence)
+def test_it_takes_over_between_ticks_and_hands_back(tick, topic):
+    run_relay_beats(seconds_ago=4)
     write(Counted("n0", 1))
     running = tick()
 
@@ -64,10 +64,20 @@ def test_it_takes_over_between_ticks_and_hands_back(tick, topic, silence):
     assert numbers_in(topic) == expected(1, 3)
 
 
-def test_it_ends_when_the_ticks_do(tick, configure):
-    configure(BEAT_INTERVAL=0.2)
+def test_it_stays_until_the_next_tick_is_due(tick, configure):
+    configure(BEAT_INTERVAL=1)
     began = time.monotonic()
 
     tick().result(10)
 
-    assert time.monotonic() - began > 1
+    assert time.monotonic() - began > 0.9
+
+
+def test_an_idle_run_relay_keeps_up_its_heartbeats_between_polls(manage, configure):
+    configure(POLL_INTERVAL=60, STALLED_AFTER=120)
+    beats = Heartbeat.objects.using(DB).filter(worker=Heartbeat.RUN_RELAY)
+    manage("run_relay", "--database", DB)
+
+    first = eventually(beats.first).at
+
+    eventually(lambda: beats.get().at > first + timedelta(seconds=1), timeout=10)

@@ -46,6 +46,7 @@ def test_the_last_items_go_to_as_many_buyers(shop):
 def test_beat_alone_relays_while_the_gateway_keeps_many_orders_waiting(shop):
     sku = shop.new_product()
     with shop.stopped("relay"):
+        assert shop.outcomes([shop.order(sku)], timeout=20) == ["shipped"]  # It takes over within 8 s.
         slow = [shop.order(sku, card="pm_sandbox_slow") for _ in range(20)]
 
         assert shop.outcomes([shop.order(sku)], timeout=9) == ["shipped"]
