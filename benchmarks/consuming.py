@@ -38,6 +38,7 @@ def timed(
 
         arena.add_backlog(size)
         arena.run("run_relay", "--once")
+        arena.variables = {"BENCH_PREPARED": "1"}  # As the manual advises. The release has no such engine.
         arena.extra_path = peers.installed(peer) if peer else None
         arena.options |= {"CONSUMER_BATCH_SIZE": batch_size} if batch_size else {}
         with arena.running(*command) as process:

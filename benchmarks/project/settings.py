@@ -8,6 +8,8 @@ SECRET_KEY = os.environ["SECRET_KEY"]
 INSTALLED_APPS = ["outbox", "benchmarks.project", *["jaiminho"] * bool(find_spec("jaiminho"))]
 INSTALLED_APPS += ["procrastinate.contrib.django"] * bool(find_spec("procrastinate"))
 DATABASES = {"default": environ.Env().db_url("BENCH_DATABASE_URL")}
+if os.environ.get("BENCH_PREPARED"):
+    DATABASES["default"] |= {"ENGINE": "outbox.postgresql", "OPTIONS": {"server_side_binding": True}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 OUTBOX = json.loads(os.environ["BENCH_OUTBOX"])
 

@@ -11,6 +11,7 @@ from opentelemetry.trace import SpanKind
 
 from outbox import callables, causes, flows, replayed_output, tracing
 from outbox.consumers import Consumer
+from outbox.context import Holding
 from outbox.errors import PermanentError
 from outbox.inbox import current, envelopes
 from outbox.inbox.messages import Message
@@ -32,16 +33,14 @@ class ConnectionClosed(Exception):
 
 
 def call(consumer: Consumer, messages: list[Message]) -> None:
-    """Only a batch handler is given several. What it publishes joins the longest chain, so that a loop still ends."""
-    last = max(reversed(messages), key=lambda message: message.cause.hops if message.cause else 0)
+    """Only a batch handler is given several."""
+    last, cause = _cause_of(messages) if len(messages) > 1 else (messages[0], messages[0].cause)
     handler, database = last.handler, connections[consumer.using]
     assert handler
-    cause = last.cause
-    if cause and any(message.about != cause.about for message in messages):
-        cause = replace(cause, about="")  # Or forgetting one aggregate would discard the others' jobs.
     try:
         with (
-            causes.following(cause),
+            Holding(causes.current, cause),
+            tracing.continued(cause.traceparent if cause else ""),
             flows.running(handler.step),
             replayed_output.treated_as(last.replay),
             current.handling(None if handler.batch else last.record),
@@ -59,6 +58,14 @@ def call(consumer: Consumer, messages: list[Message]) -> None:
                 "The handler closed its database connection, as close_old_connections() does, and lost its transaction."
             )
     require_intact(consumer.using, "handler")
+
+
+def _cause_of(batch: list[Message]) -> tuple[Message, causes.Cause | None]:
+    """What a batch handler publishes joins the longest chain, so that a loop still ends."""
+    last = max(reversed(batch), key=lambda message: message.cause.hops if message.cause else 0)
+    if last.cause and any(message.about != last.about for message in batch):
+        return last, replace(last.cause, about="")  # Or forgetting one aggregate would discard the others' jobs.
+    return last, last.cause
 
 
 def ids(consumer: Consumer, message: Message) -> dict[str, str]:
