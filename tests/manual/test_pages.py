@@ -12,7 +12,6 @@ import outbox
 from benchmarks import suite
 from outbox.conf import Debezium, Options
 from stack import cli
-from stack.environment import SOURCE_ROOT
 from tests.support import manual
 
 # Their own tests run their files.
@@ -34,6 +33,10 @@ def anchors(page):
         re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
         for title in re.findall(r"^#+ (.+)", page.read_text(), re.M)
     }
+
+
+def unindented(code):
+    return re.sub(r"^ +", "", code, flags=re.MULTILINE)
 
 
 def parser_for(program, name):
@@ -62,12 +65,28 @@ def test_every_command_and_option_exists(page):
 
 
 @each_page
-def test_every_snippet_is_python_and_an_excerpt_is_in_its_file(page):
+def test_every_snippet_is_python(page):
     for code in (code for language, code in manual.blocks(page) if language == "python"):
-        statements = [ast.unparse(statement) for statement in ast.parse(code).body]
-        if (source := re.match(r"# (\S+\.py)\n", code)) and page.name not in OF_OTHER_PROJECTS:
-            whole = ast.unparse(ast.parse((SOURCE_ROOT / source[1]).read_text()))
-            assert [statement for statement in statements if statement not in whole] == []
+        assert ast.parse(code).body
+
+
+@pytest.mark.parametrize(
+    "page", [it for it in manual.PAGES if it.name not in OF_OTHER_PROJECTS], ids=lambda it: it.name
+)
+def test_every_excerpt_is_in_its_file(page):
+    for _, code in manual.blocks(page):
+        if excerpt := re.fullmatch(r"(?:#|--) (\S+\.py)\n(.*)", code, re.DOTALL):
+            rest = unindented(manual.text(excerpt[1]))
+            for piece in re.split(r"^(?:# )?\.\.\.\n|^\n", unindented(excerpt[2]), flags=re.MULTILINE):
+                assert piece in rest, excerpt[1]
+                rest = rest[rest.index(piece) + len(piece) :]
+
+
+def test_the_walkthrough_is_at_most_ten_short_excerpts():
+    excerpts = [code for _, code in manual.blocks("docs/walkthrough.md")]
+
+    assert 0 < len(excerpts) <= 10
+    assert [code for code in excerpts if not re.match(r"(#|--) \S+\.py\n", code) or code.count("\n") > 10] == []
 
 
 def test_the_readme_lists_every_page():
