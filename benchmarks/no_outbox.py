@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 from uuid import UUID
 
 from config.asgi import application
-from outbox.publishing import Published
+from outbox.publishing.writing import Published
 
 __all__ = ["application"]
 

@@ -12,7 +12,8 @@ from redis import RedisError
 
 from operations import celery_progress, gauges, pipeline
 from orders.models import Clock, Order
-from outbox.conf import options, withheld_databases
+from outbox.conf import options
+from outbox.db.aliases import withheld_databases
 from outbox.monitoring import Problem, check
 
 TIMEOUT = 2  # Seconds. The overview waits for 3.

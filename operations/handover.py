@@ -17,7 +17,7 @@ from django.db.models.functions import Now
 from intents.handover import HandedOver
 from notifications.jobs import send_mails
 from notifications.models import Mail
-from orders.models import Order, Step
+from orders.models import Order, SagaStep
 from orders.services import close_window
 from outbox import atomic, caused_by
 from outbox.jobs.declaring import Task
@@ -42,7 +42,7 @@ def calls(model: type[HandedOver], task: Task) -> None:
 
 
 def windows() -> None:
-    ended = Order.objects.filter(step=Step.WINDOW, confirmed_at__lte=Now() - (settings.FULFILMENT_DELAY + GRACE))
+    ended = Order.objects.filter(step=SagaStep.WINDOW, confirmed_at__lte=Now() - (settings.FULFILMENT_DELAY + GRACE))
     _each(ended.order_by("confirmed_at").defer("items"), _close)
 
 

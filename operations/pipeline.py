@@ -5,11 +5,10 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from outbox import consumers
 from outbox.conf import options
 from outbox.debezium import health
 from outbox.errors import is_outage
-from outbox.inbox import lag
+from outbox.inbox import consumers, lag
 from outbox.models import OutboxEvent, ParkedMessage
 from outbox.relay.queries import oldest_sendable_age
 from payments import services as payments

@@ -7,7 +7,7 @@ from orders import deadlines
 from orders.models import Order
 from outbox.errors import Unavailable
 from outbox.inbox.lag import KeptObserver
-from outbox.workers import OutageLog
+from outbox.runtime.workers import OutageLog
 
 logger = logging.getLogger(__name__)
 _kafka = KeptObserver()

@@ -3,8 +3,8 @@ from django.http import HttpRequest, HttpResponse
 
 from orders.models import Order
 from outbox.admin import pages
+from outbox.db.probes import Probe
 from outbox.monitoring import pasted
-from outbox.probes import Probe
 
 
 @permission_required("orders.view_order", raise_exception=True)

@@ -15,7 +15,7 @@ TYPES = {
 
 
 @dataclass(frozen=True)
-class Step:
+class Transition:
     sequence: int
     type: str
     status: Status
@@ -23,7 +23,7 @@ class Step:
     cancel_reason: str | None
 
 
-def steps(order: Order, after: int = 0) -> list[Step]:
+def steps(order: Order, after: int = 0) -> list[Transition]:
     """The events numbered above `after`, with the numbers that they have in Kafka. Reads only `COLUMNS`."""
     reached = [(Status.PENDING, order.created_at)]
     if order.confirmed_at:
@@ -31,7 +31,7 @@ def steps(order: Order, after: int = 0) -> list[Step]:
     if order.ended_at:
         reached.append((Status(order.status), order.ended_at))
     return [
-        Step(sequence, TYPES[status], status, time, order.cancel_reason if status == Status.CANCELLED else None)
+        Transition(sequence, TYPES[status], status, time, order.cancel_reason if status == Status.CANCELLED else None)
         for sequence, (status, time) in enumerate(reached, start=1)
         if sequence > after
     ]

@@ -27,7 +27,7 @@ class CancelReason(models.TextChoices):
     UNDELIVERABLE = "undeliverable"
 
 
-class Step(models.TextChoices):
+class SagaStep(models.TextChoices):
     """Where a confirmed order is in `orders.saga`."""
 
     WINDOW = "window", "In the cancellation window"
@@ -63,7 +63,7 @@ class Order(models.Model):
     tracking_number = models.TextField(db_default="", default="", blank=True)
     stock_reserved = models.BooleanField(default=False)
     payment_authorized = models.BooleanField(default=False)
-    step = models.CharField(max_length=24, choices=Step, blank=True)
+    step = models.CharField(max_length=24, choices=SagaStep, blank=True)
     repeats = models.PositiveIntegerField(default=0, help_text="How often this step's command has been sent again.")
     sequence = models.PositiveBigIntegerField(help_text="The number of the order's latest event.")
     due = models.DurationField(null=True, blank=True, help_text="The clock's reading at which the order stops waiting.")
@@ -74,7 +74,7 @@ class Order(models.Model):
             models.Index(name="orders_newest", fields=["created_at", "id"]),
             models.Index(name="orders_of_customer", fields=["customer_id", "created_at", "id"]),
             models.Index(name="orders_waiting", fields=["due"], condition=Q(due__isnull=False)),
-            models.Index(name="orders_in_window", fields=["confirmed_at"], condition=Q(step=Step.WINDOW)),
+            models.Index(name="orders_in_window", fields=["confirmed_at"], condition=Q(step=SagaStep.WINDOW)),
             models.Index(name="orders_stuck", fields=["created_at", "id"], condition=STUCK),
             models.Index(
                 name="orders_cancelled", fields=["cancel_reason", "created_at"], condition=Q(status="cancelled")
@@ -95,11 +95,12 @@ class Order(models.Model):
             ),
             models.CheckConstraint(
                 name="order_has_step_iff_confirmed",
-                condition=Q(status=Status.CONFIRMED, step__in=Step.values) | (~Q(status=Status.CONFIRMED) & Q(step="")),
+                condition=Q(status=Status.CONFIRMED, step__in=SagaStep.values)
+                | (~Q(status=Status.CONFIRMED) & Q(step="")),
             ),
             models.CheckConstraint(
                 name="waiting_order_has_deadline",
-                condition=Q(status__in=FINAL) | Q(step=Step.WINDOW) | Q(due__isnull=False),
+                condition=Q(status__in=FINAL) | Q(step=SagaStep.WINDOW) | Q(due__isnull=False),
             ),
             models.CheckConstraint(name="ended_order_has_no_deadline", condition=~Q(status__in=FINAL) | Q(due=None)),
         ]

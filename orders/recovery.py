@@ -13,7 +13,7 @@ from contracts.payments import CapturePayment, RefundPayment
 from contracts.shipping import CancelShipment, CreateShipment
 from orders import clock, pricing, saga, services
 from orders.errors import TooLate
-from orders.models import CancelReason, IdempotencyKey, Order, Status, Step
+from orders.models import CancelReason, IdempotencyKey, Order, SagaStep, Status
 from outbox import Command, publish
 
 
@@ -71,7 +71,7 @@ def _take_state(order: Order, history: History) -> saga.Go | None:
     elif ending and ending.sequence == 2:
         order.confirmed_at = None
     if order.confirmed_at:
-        order.status, order.step, order.due = Status.CONFIRMED, Step.WINDOW, None
+        order.status, order.step, order.due = Status.CONFIRMED, SagaStep.WINDOW, None
         order.stock_reserved = order.payment_authorized = True
     if ending:
         order.ended_at, order.sequence, order.step, order.repeats, order.due = ending.at, ending.sequence, "", 0, None
@@ -85,12 +85,12 @@ def _take_state(order: Order, history: History) -> saga.Go | None:
 
 
 def _furthest_move(order: Order, history: History) -> saga.Go | None:
-    was_recalled = history.first(CancelShipment) and order.step != Step.REFUNDING_REFUSED
-    steps: dict[type[Command], Step] = {
-        RefundPayment: Step.REFUNDING_RECALLED if was_recalled else Step.REFUNDING_REFUSED,
-        CancelShipment: Step.RECALLING,
-        CreateShipment: Step.SHIPPING,
-        CapturePayment: Step.CAPTURING,
+    was_recalled = history.first(CancelShipment) and order.step != SagaStep.REFUNDING_REFUSED
+    steps: dict[type[Command], SagaStep] = {
+        RefundPayment: SagaStep.REFUNDING_RECALLED if was_recalled else SagaStep.REFUNDING_REFUSED,
+        CancelShipment: SagaStep.RECALLING,
+        CreateShipment: SagaStep.SHIPPING,
+        CapturePayment: SagaStep.CAPTURING,
     }
     return next((saga.Go(step, command) for command, step in steps.items() if history.first(command)), None)
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from contracts.orders import Address
 from contracts.payments import CapturePayment, RefundPayment
 from contracts.shipping import CancelShipment, CreateShipment
-from orders.models import CancelReason, Order, Status, Step
+from orders.models import CancelReason, Order, SagaStep, Status
 from outbox import Command
 
 
@@ -27,7 +27,7 @@ class Input(StrEnum):
 class Go:
     """Send a command, and wait in `step` for its answer or a new deadline."""
 
-    step: Step
+    step: SagaStep
     command: type[Command]
 
     def command_for(self, order: Order) -> Command:
@@ -47,46 +47,46 @@ class End:
 
 
 # An answer that has no row is late or repeated, and changes nothing. A cancellation that has none is refused.
-TABLE: dict[tuple[Step, Input], Go | End] = {
-    (Step.WINDOW, Input.WINDOW_CLOSES): Go(Step.CAPTURING, CapturePayment),
-    (Step.WINDOW, Input.CUSTOMER_CANCELS): End(Status.CANCELLED, CancelReason.CUSTOMER_REQUEST),
+TABLE: dict[tuple[SagaStep, Input], Go | End] = {
+    (SagaStep.WINDOW, Input.WINDOW_CLOSES): Go(SagaStep.CAPTURING, CapturePayment),
+    (SagaStep.WINDOW, Input.CUSTOMER_CANCELS): End(Status.CANCELLED, CancelReason.CUSTOMER_REQUEST),
     # The capture may still succeed after an ending. Payments then refunds it, because a cancellation is for good.
-    (Step.CAPTURING, Input.CAPTURED): Go(Step.SHIPPING, CreateShipment),
-    (Step.CAPTURING, Input.CAPTURE_FAILED): End(Status.CANCELLED, CancelReason.PAYMENT_DECLINED),
-    (Step.CAPTURING, Input.CUSTOMER_CANCELS): End(Status.CANCELLED, CancelReason.CUSTOMER_REQUEST),
-    (Step.CAPTURING, Input.DEADLINE): End(Status.CANCELLED, CancelReason.TIMED_OUT),
+    (SagaStep.CAPTURING, Input.CAPTURED): Go(SagaStep.SHIPPING, CreateShipment),
+    (SagaStep.CAPTURING, Input.CAPTURE_FAILED): End(Status.CANCELLED, CancelReason.PAYMENT_DECLINED),
+    (SagaStep.CAPTURING, Input.CUSTOMER_CANCELS): End(Status.CANCELLED, CancelReason.CUSTOMER_REQUEST),
+    (SagaStep.CAPTURING, Input.DEADLINE): End(Status.CANCELLED, CancelReason.TIMED_OUT),
     # From here on a parcel may be leaving. Refunding on silence could give away both the goods and the money.
-    (Step.SHIPPING, Input.SHIPMENT_CREATED): End(Status.SHIPPED),
-    (Step.SHIPPING, Input.SHIPMENT_REFUSED): Go(Step.REFUNDING_REFUSED, RefundPayment),
-    (Step.SHIPPING, Input.DEADLINE): Go(Step.RECALLING, CancelShipment),
-    (Step.RECALLING, Input.SHIPMENT_CREATED): End(Status.SHIPPED),
-    (Step.RECALLING, Input.SHIPMENT_REFUSED): Go(Step.REFUNDING_REFUSED, RefundPayment),
-    (Step.RECALLING, Input.SHIPMENT_CANCELLED): Go(Step.REFUNDING_RECALLED, RefundPayment),
-    (Step.RECALLING, Input.DEADLINE): Go(Step.RECALLING, CancelShipment),
+    (SagaStep.SHIPPING, Input.SHIPMENT_CREATED): End(Status.SHIPPED),
+    (SagaStep.SHIPPING, Input.SHIPMENT_REFUSED): Go(SagaStep.REFUNDING_REFUSED, RefundPayment),
+    (SagaStep.SHIPPING, Input.DEADLINE): Go(SagaStep.RECALLING, CancelShipment),
+    (SagaStep.RECALLING, Input.SHIPMENT_CREATED): End(Status.SHIPPED),
+    (SagaStep.RECALLING, Input.SHIPMENT_REFUSED): Go(SagaStep.REFUNDING_REFUSED, RefundPayment),
+    (SagaStep.RECALLING, Input.SHIPMENT_CANCELLED): Go(SagaStep.REFUNDING_RECALLED, RefundPayment),
+    (SagaStep.RECALLING, Input.DEADLINE): Go(SagaStep.RECALLING, CancelShipment),
     # No parcel leaves. The order stays open until the money is back, so that an unpaid refund stays in sight.
-    (Step.REFUNDING_REFUSED, Input.REFUNDED): End(Status.CANCELLED, CancelReason.UNDELIVERABLE),
-    (Step.REFUNDING_REFUSED, Input.DEADLINE): Go(Step.REFUNDING_REFUSED, RefundPayment),
-    (Step.REFUNDING_RECALLED, Input.REFUNDED): End(Status.CANCELLED, CancelReason.TIMED_OUT),
-    (Step.REFUNDING_RECALLED, Input.DEADLINE): Go(Step.REFUNDING_RECALLED, RefundPayment),
+    (SagaStep.REFUNDING_REFUSED, Input.REFUNDED): End(Status.CANCELLED, CancelReason.UNDELIVERABLE),
+    (SagaStep.REFUNDING_REFUSED, Input.DEADLINE): Go(SagaStep.REFUNDING_REFUSED, RefundPayment),
+    (SagaStep.REFUNDING_RECALLED, Input.REFUNDED): End(Status.CANCELLED, CancelReason.TIMED_OUT),
+    (SagaStep.REFUNDING_RECALLED, Input.DEADLINE): Go(SagaStep.REFUNDING_RECALLED, RefundPayment),
     # A hold can expire while the window is open.
-    (Step.WINDOW, Input.CAPTURE_FAILED): End(Status.CANCELLED, CancelReason.PAYMENT_DECLINED),
+    (SagaStep.WINDOW, Input.CAPTURE_FAILED): End(Status.CANCELLED, CancelReason.PAYMENT_DECLINED),
     # After a restore, answers are read again from several topics, in any order. One that comes ahead of its step
     # proves that the steps before it were taken. Dropping it would refund a parcel that has left.
-    (Step.WINDOW, Input.CAPTURED): Go(Step.SHIPPING, CreateShipment),
-    (Step.WINDOW, Input.SHIPMENT_CREATED): End(Status.SHIPPED),
-    (Step.WINDOW, Input.SHIPMENT_REFUSED): Go(Step.REFUNDING_REFUSED, RefundPayment),
-    (Step.WINDOW, Input.SHIPMENT_CANCELLED): Go(Step.REFUNDING_RECALLED, RefundPayment),
-    (Step.CAPTURING, Input.SHIPMENT_CREATED): End(Status.SHIPPED),
-    (Step.CAPTURING, Input.SHIPMENT_REFUSED): Go(Step.REFUNDING_REFUSED, RefundPayment),
-    (Step.CAPTURING, Input.SHIPMENT_CANCELLED): Go(Step.REFUNDING_RECALLED, RefundPayment),
-    (Step.SHIPPING, Input.SHIPMENT_CANCELLED): Go(Step.REFUNDING_RECALLED, RefundPayment),
-    (Step.SHIPPING, Input.REFUNDED): Go(Step.RECALLING, CancelShipment),
+    (SagaStep.WINDOW, Input.CAPTURED): Go(SagaStep.SHIPPING, CreateShipment),
+    (SagaStep.WINDOW, Input.SHIPMENT_CREATED): End(Status.SHIPPED),
+    (SagaStep.WINDOW, Input.SHIPMENT_REFUSED): Go(SagaStep.REFUNDING_REFUSED, RefundPayment),
+    (SagaStep.WINDOW, Input.SHIPMENT_CANCELLED): Go(SagaStep.REFUNDING_RECALLED, RefundPayment),
+    (SagaStep.CAPTURING, Input.SHIPMENT_CREATED): End(Status.SHIPPED),
+    (SagaStep.CAPTURING, Input.SHIPMENT_REFUSED): Go(SagaStep.REFUNDING_REFUSED, RefundPayment),
+    (SagaStep.CAPTURING, Input.SHIPMENT_CANCELLED): Go(SagaStep.REFUNDING_RECALLED, RefundPayment),
+    (SagaStep.SHIPPING, Input.SHIPMENT_CANCELLED): Go(SagaStep.REFUNDING_RECALLED, RefundPayment),
+    (SagaStep.SHIPPING, Input.REFUNDED): Go(SagaStep.RECALLING, CancelShipment),
 }
 
 
 def move_for(order: Order, happened: Input) -> Go | End | None:
     """An order that is pending or has ended is at no step, so nothing moves it."""
-    return TABLE.get((Step(order.step), happened)) if order.step else None
+    return TABLE.get((SagaStep(order.step), happened)) if order.step else None
 
 
 def can_be_cancelled(order: Order) -> bool:

@@ -15,7 +15,7 @@ from contracts.payments import CapturePayment, RefundPayment
 from contracts.shipping import CancelShipment
 from orders import clock, saga
 from orders.errors import TooLate
-from orders.models import CancelReason, Order, Status, Step
+from orders.models import CancelReason, Order, SagaStep, Status
 from orders.saga import Input
 from outbox import PermanentError, atomic, caused_by, current_cause, current_job, job, origin, publish
 
@@ -64,7 +64,7 @@ def record_answer(order_id: UUID, answer: Input, tracking_number: str = "") -> N
 def confirm(order: Order) -> None:
     """Open the cancellation window of a locked order that is pending."""
     order.stock_reserved = order.payment_authorized = True
-    order.status, order.confirmed_at, order.step, order.due = Status.CONFIRMED, timezone.now(), Step.WINDOW, None
+    order.status, order.confirmed_at, order.step, order.due = Status.CONFIRMED, timezone.now(), SagaStep.WINDOW, None
     _announce(order, OrderConfirmed)
 
 
@@ -90,7 +90,7 @@ def request_cancellation(order_id: UUID, *, by_shop: bool = False) -> Order:
 def close_window(order_id: UUID) -> None:
     """Start to fulfil the order, unless its customer has cancelled meanwhile."""
     with current_job().finish():
-        if (order := _lock(order_id)).step == Step.WINDOW:
+        if (order := _lock(order_id)).step == SagaStep.WINDOW:
             _advance(order, Input.WINDOW_CLOSES)
 
 
@@ -144,7 +144,7 @@ def _advance(order: Order, happened: Input, tracking_number: str = "") -> None:
 
 
 def _cancel(order: Order, reason: CancelReason) -> None:
-    if order.step == Step.WINDOW:
+    if order.step == SagaStep.WINDOW:
         close_window.cancel(order.id)
     order.cancel_reason = reason
     short = set(order.short_skus)

@@ -3,17 +3,17 @@
 These names are the public API, with the modules that docs/adopting.md lists. Every other module is private.
 """
 
-from outbox.causes import caused_by, current_cause
-from outbox.consumers import Consumer
 from outbox.errors import PermanentError, RetryAfter, Unavailable
-from outbox.events import Command, Event
-from outbox.flows import origin
-from outbox.forgetting import forget
 from outbox.inbox.changes import Change
+from outbox.inbox.consumers import Consumer
 from outbox.inbox.current import current_record
 from outbox.jobs.current import current_job
 from outbox.jobs.declaring import job
-from outbox.publishing import publish, publish_many
+from outbox.messages.events import Command, Event
+from outbox.messages.flows import origin
+from outbox.publishing.causes import caused_by, current_cause
+from outbox.publishing.writing import publish, publish_many
+from outbox.repair.forgetting import forget
 from outbox.transactions import after_commit, atomic
 
 __all__ = [

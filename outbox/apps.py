@@ -9,6 +9,6 @@ class OutboxConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        import_module("outbox.checks")
+        import_module("outbox.checks.project")
         autodiscover_modules("handlers")
         autodiscover_modules("jobs")

@@ -9,10 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from django.conf import settings
 from django.core.signals import setting_changed
-from django.db import connections, router
 from django.dispatch import receiver
-
-from outbox.replicas import without_replicas
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
@@ -113,18 +110,3 @@ def options() -> Options:
 def _forget(setting: str, **_: Any) -> None:
     if setting == "OUTBOX":
         options.cache_clear()
-
-
-def databases() -> list[str]:
-    """The aliases of the databases that hold an outbox. A read replica only shows another's."""
-    from outbox.consumers import registry  # It imports this module.
-
-    postgresql = (alias for alias in connections if connections[alias].vendor == "postgresql")
-    migrated = [alias for alias in postgresql if router.allow_migrate(alias, "outbox")]
-    return without_replicas(migrated, written={consumer.using for consumer in registry.values()})
-
-
-def withheld_databases() -> list[str]:
-    """The aliases that would hold an outbox, but which this process has been given no settings for."""
-    unset = (alias for alias in connections if connections[alias].vendor == "unknown")
-    return [alias for alias in unset if router.allow_migrate(alias, "outbox")]

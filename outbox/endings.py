@@ -18,8 +18,7 @@ from django.db import connections
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from outbox import events
-from outbox.messages import numbers
+from outbox.messages import events, numbers
 
 __all__ = ["declare"]
 

@@ -5,9 +5,9 @@ from functools import cache
 
 from celery import Task, shared_task, signals
 
-from outbox import retention
 from outbox.jobs import embedded
 from outbox.relay import standby
+from outbox.repair import retention
 
 
 @shared_task(bind=True)

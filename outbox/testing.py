@@ -9,15 +9,15 @@ from typing import TypeVar
 
 from django.db import transaction
 
-from outbox import broker, codecs, events
-from outbox.consumers import Consumer
-from outbox.events import BaseMessage, require_current, wire_name
 from outbox.inbox import envelopes
+from outbox.inbox.consumers import Consumer
 from outbox.inbox.delivery import Delivery
 from outbox.inbox.messages import Aggregate
 from outbox.inbox.records import Headers, Record
 from outbox.jobs.testing import advance_time, enqueued, run_jobs
-from outbox.messages import keys
+from outbox.kafka import broker
+from outbox.messages import codecs, events, keys
+from outbox.messages.events import BaseMessage, require_current, wire_name
 from outbox.models import OutboxEvent, Progress
 
 __all__ = ["advance_time", "assert_published", "deliver", "deliver_record", "enqueued", "published", "run_jobs"]

@@ -10,8 +10,8 @@ from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from outbox import events
-from outbox.context import Holding
+from outbox.messages import events
+from outbox.runtime.context import Holding
 
 __all__ = ["call", "continued", "is_on", "log_fields", "span", "traceparent"]
 

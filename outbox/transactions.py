@@ -7,9 +7,9 @@ from typing import Any
 from django.db import connections, transaction
 from psycopg.pq import TransactionStatus
 
-from outbox import callables
 from outbox.conf import options
-from outbox.placement import require_relayed
+from outbox.db.placement import require_relayed
+from outbox.runtime import callables
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,10 @@ def atomic(using: str = "default") -> "_GeneratorContextManager[None]":
 
 @contextmanager
 def atomic_with(using: str, *settings: str) -> Iterator[None]:
-    watch = f"idle_in_transaction_session_timeout = {round(options().frozen_timeout * 1000)}"
+    timeout = f"idle_in_transaction_session_timeout = {round(options().frozen_timeout * 1000)}"
     with transaction.atomic(using=using), connections[using].cursor() as sql:
-        sql.execute("; ".join(f"SET LOCAL {setting}" for setting in (watch, *settings)))
+        sql.execute("; ".join(f"SET LOCAL {setting}" for setting in (timeout, *settings)))
         yield
+
+
+watched_transaction = atomic_with  # Version 0.1's `intents/` imports this name, and projects have copied that package.

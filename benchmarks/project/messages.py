@@ -8,7 +8,7 @@ from uuid import uuid4
 from kafka import KafkaProducer
 
 from benchmarks.work import AGGREGATES
-from outbox import broker
+from outbox.kafka import broker
 from outbox.models import OutboxEvent
 from outbox.relay.producers import BATCH_BYTES
 

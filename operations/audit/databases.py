@@ -8,9 +8,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, connections, transaction
 
 from operations.audit.evidence import FROM_DATABASES, Evidence, Window
-from outbox import consumers
 from outbox.errors import Unavailable
-from outbox.messages import streams
+from outbox.inbox import consumers
+from outbox.kafka import streams
 
 SERVICES = ("orders", "payments", "inventory", "shipping", "notifications")
 RECOVERY = "(recover)"  # In place of a consumer's name, among the processed ids.

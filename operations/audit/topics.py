@@ -11,13 +11,15 @@ from kafka import TopicPartition
 from inventory import warehouse
 from operations.audit import deliveries
 from operations.audit.evidence import CLOCK_MARGIN, Evidence, Window
-from outbox import broker, events
-from outbox.conf import databases, options
+from outbox.conf import options
+from outbox.db.aliases import databases
 from outbox.debezium import slots
 from outbox.errors import Unavailable
-from outbox.inbox.client import PATIENCE, Client, Log, Offsets
 from outbox.inbox.messages import Message
 from outbox.inbox.records import Record
+from outbox.kafka import broker
+from outbox.kafka.client import PATIENCE, Client, Log, Offsets
+from outbox.messages import events
 
 _OPTIONS = {
     "group_id": None,

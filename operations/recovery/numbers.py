@@ -9,10 +9,12 @@ from django.utils import timezone
 from contracts.history import AFTER_A_RESTORE, History, Past
 from operations.audit.databases import RECOVERY, SERVICES
 from operations.recovery.search import OWNERS, Sent, decoded
-from outbox import atomic, consumers, repair
-from outbox.inbox.ledger import Ledger
+from outbox import atomic
+from outbox.inbox import consumers
 from outbox.inbox.messages import Message
+from outbox.inbox.store import InboxStore
 from outbox.models import Counter, OutboxEvent, ParkedMessage, ProcessedEvent
+from outbox.repair import repairs
 
 Outcome = ProcessedEvent.Outcome
 
@@ -71,7 +73,7 @@ def retry_dead_letters() -> int:
     lacking = ParkedMessage.objects.filter(state=ParkedMessage.State.DEAD, error__regex=_FOR_LACK_OF_A_ROW)
     for alias in SERVICES:
         _outwait_consumers(alias)
-    return sum(len(repair.retry(lacking.using(alias))) for alias in SERVICES)
+    return sum(len(repairs.retry(lacking.using(alias))) for alias in SERVICES)
 
 
 def _outwait_consumers(using: str) -> None:
@@ -84,11 +86,11 @@ def _unpark(consumer: str, using: str, ids: list[str]) -> None:
     parked = ParkedMessage.objects.using(using).filter(consumer=consumer, event_id__in=ids)
     for aggregate in set(parked.values_list("aggregate_type", "aggregate_id")):
         with atomic(using):
-            ledger = Ledger(consumer, using, [aggregate])
+            store = InboxStore(consumer, using, [aggregate])
             for row in parked.filter(aggregate_type=aggregate[0], aggregate_id=aggregate[1]):
                 ProcessedEvent.objects.using(using).filter(pk=(row.event_id, consumer)).delete()  # It is written anew.
-                ledger.finish(Message.unpark(row), Outcome.DISCARDED, advance=False)
-            ledger.save()
+                store.finish(Message.unpark(row), Outcome.DISCARDED, advance=False)
+            store.save()
 
 
 def _as_sent(row: OutboxEvent) -> Sent:

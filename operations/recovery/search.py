@@ -14,11 +14,12 @@ from contracts.shipping import CreateShipment
 from operations.audit import databases, event_rules
 from operations.audit.evidence import Evidence, Window
 from operations.audit.topics import Topics
-from outbox import broker, codecs, events
 from outbox.conf import options
 from outbox.inbox import lag
 from outbox.inbox.messages import Message, aggregate_digest
 from outbox.inbox.records import Record
+from outbox.kafka import broker
+from outbox.messages import codecs, events
 from outbox.models import ForgottenAggregate
 
 OWNERS = {

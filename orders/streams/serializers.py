@@ -2,11 +2,11 @@ from typing import Any
 
 from rest_framework import serializers
 
-from orders.history import TYPES, Step
+from orders.history import TYPES, Transition
 from orders.models import CancelReason, Status
 
 
-class StepSerializer(serializers.Serializer[Step]):
+class StepSerializer(serializers.Serializer[Transition]):
     """One event of an order."""
 
     sequence = serializers.IntegerField(help_text="Counts from 1, without gaps.")

@@ -11,9 +11,9 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
-from outbox import repair
 from outbox.admin.base import address
 from outbox.monitoring.words import counted
+from outbox.repair import repairs
 
 M = TypeVar("M", bound=Model)
 
@@ -51,7 +51,7 @@ def confirmation(request: HttpRequest, rows: QuerySet[Any], verb: str, warning: 
         "warning": warning,
         "action": request.POST["action"],
         "keys": keys,
-        "shown": [repair.describe(row) for row in rows[:SHOWN]],
+        "shown": [repairs.describe(row) for row in rows[:SHOWN]],
         "others": max(len(keys) - SHOWN, 0),
     }
     return TemplateResponse(request, "outbox/confirm.html", context)
@@ -78,13 +78,13 @@ def log(request: HttpRequest, what: str, rows: Sequence[Model], *, otherwise: st
     if not rows:
         messages.warning(request, f"Nothing was done. {otherwise}")
         return False
-    repair.log(request.user.get_username(), what, rows)
+    repairs.log(request.user.get_username(), what, rows)
     LogEntry.objects.bulk_create(
         LogEntry(
             user_id=request.user.pk,  # type: ignore[misc]
             content_type=ContentType.objects.get_for_model(type(row)),
             object_id=address(row),
-            object_repr=repair.describe(row)[:200],
+            object_repr=repairs.describe(row)[:200],
             action_flag=DELETION if gone else CHANGE,
             change_message=f"{what}.",
         )

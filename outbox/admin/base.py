@@ -13,7 +13,7 @@ from django.utils.safestring import SafeString
 
 from outbox.admin.filters import chosen_database
 from outbox.admin.tables import ReadOnlyAdmin
-from outbox.conf import databases
+from outbox.db.aliases import databases
 from outbox.monitoring.views import outside_transactions
 
 

@@ -11,9 +11,9 @@ from django.template.response import TemplateResponse
 from django.urls import reverse
 
 from outbox.admin.base import list_url
-from outbox.conf import databases
+from outbox.db.aliases import databases
+from outbox.db.probes import Probe
 from outbox.models import Job, ParkedMessage
-from outbox.probes import Probe
 
 MAX_GROUPS = 100  # For each database. An error that quotes its message makes a group of every dead letter.
 KINDS = {ParkedMessage: "parked messages", Job: "jobs"}

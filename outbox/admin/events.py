@@ -7,12 +7,13 @@ from django.db.models import Max, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
-from outbox import codecs, events, repair
 from outbox.admin.actions import bounded, confirmation, record_queued
 from outbox.admin.base import PerDatabaseAdmin, block, table
 from outbox.admin.filters import ColumnFilter, DatabaseFilter
-from outbox.messages import streams
+from outbox.kafka import streams
+from outbox.messages import codecs, events
 from outbox.models import OutboxEvent
+from outbox.repair import repairs
 
 Status = OutboxEvent.Status
 
@@ -102,14 +103,14 @@ class OutboxEventAdmin(PerDatabaseAdmin):
     def republish(self, request: HttpRequest, queryset: QuerySet[OutboxEvent]) -> None:
         sent = bounded(request, queryset.filter(status=Status.PROCESSED))
         rows = list(sent)
-        repair.republish(sent)
+        repairs.republish(sent)
         record_queued(request, "Republished", rows, "{}", otherwise="Only a sent event can be sent again.")
 
     @admin.action(description="Retry after a refusal", permissions=["republish"])
     def retry(self, request: HttpRequest, queryset: QuerySet[OutboxEvent]) -> None:
         refused = bounded(request, queryset.filter(status=Status.REFUSED))
         rows = list(refused)
-        repair.resend_refused(refused)
+        repairs.resend_refused(refused)
         record_queued(request, "Retried", rows, "{}", otherwise=ONLY_REFUSED)
 
     @admin.action(description="Discard after a refusal", permissions=["republish"])
@@ -119,6 +120,6 @@ class OutboxEventAdmin(PerDatabaseAdmin):
         if question := confirmation(request, refused, "Discard", warning):
             return question
         rows = list(refused)
-        repair.resend_refused(refused, as_placeholder=True)
+        repairs.resend_refused(refused, as_placeholder=True)
         record_queued(request, "Discarded", rows, "A placeholder for {}", otherwise=ONLY_REFUSED)
         return None

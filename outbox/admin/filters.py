@@ -9,8 +9,8 @@ from django.contrib.admin.views.main import ChangeList
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from outbox import consumers
-from outbox.conf import databases
+from outbox.db.aliases import databases
+from outbox.inbox import consumers
 
 
 def chosen_database(request: HttpRequest) -> str:

@@ -7,14 +7,15 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 from django.utils.text import Truncator
 
-from outbox import codecs
 from outbox.admin import retries
 from outbox.admin.actions import bounded, confirmation, record
 from outbox.admin.base import PerDatabaseAdmin, block
 from outbox.admin.filters import ColumnFilter, DatabaseFilter, ErrorFilter, chosen_database
-from outbox.jobs import declaring, repair
+from outbox.jobs import declaring
+from outbox.messages import codecs
 from outbox.models import Job, Jobs
 from outbox.monitoring import history, pasted
+from outbox.repair import job_repairs
 
 MAX_FOUND = 10_000
 
@@ -101,17 +102,17 @@ class JobAdmin(PerDatabaseAdmin):
 
     @admin.action(description="Retry", permissions=["repair"])
     def retry(self, request: HttpRequest, queryset: Any) -> None:
-        retried = repair.retry(cast(Jobs, bounded(request, queryset.failed())))
+        retried = job_repairs.retry(cast(Jobs, bounded(request, queryset.failed())))
         retries.report(request, retried, otherwise="Only a dead job, or one that waits for a retry, can be retried.")
 
     @admin.action(description="Discard", permissions=["repair"])
     def discard(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
-        hopeless = bounded(request, repair.hopeless(queryset))
+        hopeless = bounded(request, job_repairs.hopeless(queryset))
         warning = "They will never run again. An earlier attempt may still have had its effect outside."
         if question := confirmation(request, hopeless, "Discard", warning):
             return question
         otherwise = "Only a dead job, or a due one whose function has gone, can be discarded."
-        record(request, "Discarded", repair.discard(hopeless), otherwise=otherwise)
+        record(request, "Discarded", job_repairs.discard(hopeless), otherwise=otherwise)
         return None
 
 

@@ -8,8 +8,8 @@ from django.db import router
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
+from outbox.db.probes import Probe, ping
 from outbox.errors import is_outage
-from outbox.probes import Probe, ping
 
 
 class NamesOutages(admin.ModelAdmin):  # type: ignore[type-arg]

@@ -1,6 +1,7 @@
 """The overview, the timeline and the flow map."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from django.contrib import admin
@@ -10,8 +11,11 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.urls import URLPattern, path
 
-from outbox import flows, models
-from outbox.conf import databases, options
+from outbox import models
+from outbox.conf import options
+from outbox.db.aliases import databases
+from outbox.db.probes import Probe
+from outbox.messages import flows
 from outbox.monitoring import checks, history, throughput
 from outbox.monitoring.flowmap import asyncapi
 from outbox.monitoring.flowmap.diagram import draw
@@ -19,7 +23,6 @@ from outbox.monitoring.flowmap.messages import feeds, messages, with_every_messa
 from outbox.monitoring.status import Status
 from outbox.monitoring.timeline import Timeline
 from outbox.monitoring.views import outside_transactions
-from outbox.probes import Probe
 
 PERMISSION = "outbox.view_outboxevent"
 _guarded = permission_required(PERMISSION, raise_exception=True)
@@ -62,7 +65,7 @@ def timeline(
 @_guarded
 def flow_map(request: HttpRequest) -> HttpResponse:
     steps = with_every_message(flows.steps())
-    drawing, listed = draw(steps), messages(steps)
+    drawing, listed = draw(steps) if find_spec("pygraphviz") else "", messages(steps)
     return _page(request, "outbox/flows.html", title="Flow map", diagram=drawing, map=listed, feeds=feeds(steps))
 
 

@@ -11,16 +11,16 @@ from django.urls import URLPattern, path
 from django.utils.html import format_html
 from django.utils.text import Truncator
 
-from outbox import consumers, repair
 from outbox.admin import dead_letters, retries
 from outbox.admin.actions import bounded, confirmation, record, record_queued
 from outbox.admin.base import PerDatabaseAdmin, block, list_url, row_at, table, timeline_url
 from outbox.admin.filters import ConsumerFilter, DatabaseFilter, ErrorFilter
-from outbox.inbox import envelopes
+from outbox.inbox import consumers, envelopes
 from outbox.inbox.records import Record
 from outbox.models import ParkedMessage, ParkedMessages, UnparkedMessage
 from outbox.monitoring.views import outside_transactions
 from outbox.monitoring.waits import reason_for_waiting
+from outbox.repair import repairs
 
 State = ParkedMessage.State
 
@@ -113,7 +113,7 @@ class ParkedMessageAdmin(PerDatabaseAdmin):
 
     def actions_for(self, row: ParkedMessage) -> list[str]:
         if row.state == State.WAITING:
-            return ["fill_gaps", "skip_gaps"] if repair.gaps(_only(row)) else []
+            return ["fill_gaps", "skip_gaps"] if repairs.gaps(_only(row)) else []
         return ["retry", "discard"] if row.state == State.DEAD else ["retry"]
 
     def has_repair_permission(self, request: HttpRequest) -> bool:
@@ -124,7 +124,7 @@ class ParkedMessageAdmin(PerDatabaseAdmin):
 
     @admin.action(description="Retry", permissions=["repair"])
     def retry(self, request: HttpRequest, queryset: ParkedMessages) -> None:
-        retried = repair.retry(bounded(request, queryset.exclude(state=State.WAITING)))
+        retried = repairs.retry(bounded(request, queryset.exclude(state=State.WAITING)))
         retries.report(request, retried, otherwise="Only a dead or scheduled message can be retried.")
 
     @admin.action(description="Discard", permissions=["repair"])
@@ -133,15 +133,15 @@ class ParkedMessageAdmin(PerDatabaseAdmin):
         warning = "These will never take effect, even if they are republished. The messages behind them go on."
         if question := confirmation(request, dead, "Discard", warning):
             return question
-        record(request, "Discarded", repair.discard(dead), otherwise="Only a dead letter can be discarded.", gone=True)
+        record(request, "Discarded", repairs.discard(dead), otherwise="Only a dead letter can be discarded.", gone=True)
         return None
 
     @admin.action(description="Republish the missing events", permissions=["republish"])
     def fill_gaps(self, request: HttpRequest, queryset: ParkedMessages) -> None:
         filled = [
             row
-            for row in repair.gaps(bounded(request, queryset.behind_gaps()))
-            if sum(repair.republish(events) for events in repair.missing_events(row))
+            for row in repairs.gaps(bounded(request, queryset.behind_gaps()))
+            if sum(repairs.republish(events) for events in repairs.missing_events(row))
         ]
         nothing = "Either there is no gap, or no outbox has sent what is missing: it is pending, refused or deleted."
         record_queued(
@@ -154,8 +154,8 @@ class ParkedMessageAdmin(PerDatabaseAdmin):
         warning = "The missing events will never take effect: should they still come, they are dropped."
         if question := confirmation(request, behind, "Skip the gap before", warning):
             return question
-        gaps = repair.gaps(behind)
-        freed = repair.skip_unfillable(gaps, using=queryset.db)
+        gaps = repairs.gaps(behind)
+        freed = repairs.skip_unfillable(gaps, using=queryset.db)
         if kept := len(gaps) - len(freed):
             messages.warning(request, f"Gaps kept because an outbox still has their events: {kept}. Republish those.")
         record(request, "Skipped the gap before", freed, otherwise="Only a gap that nothing can fill is skipped.")

@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from outbox.conf import options
-from outbox.debezium.routes import END
 from outbox.errors import Unavailable
+from outbox.publishing.routes import END
 
 SETTLE_SECONDS = 90
 

@@ -4,11 +4,12 @@ import re
 
 from django.db import connections
 
-from outbox import broker, kafka_options
 from outbox.conf import Capture, options
-from outbox.debezium import routes, transforms
+from outbox.debezium import transforms
+from outbox.kafka import broker, kafka_options
+from outbox.kafka.option_names import DEBEZIUM_NAMES
 from outbox.models import OutboxEvent
-from outbox.relay.producers import DEBEZIUM_NAMES
+from outbox.publishing import routes
 
 TABLE = OutboxEvent._meta.db_table
 HEARTBEAT_MS = 2000
@@ -47,7 +48,7 @@ def configuration(using: str, schema: str = "public") -> dict[str, str]:
         "snapshot.include.collection.list": f"(.*\\.)?{re.escape(schema)}\\.{TABLE}",
         "snapshot.select.statement.overrides": f"{schema}.{TABLE}",
         f"snapshot.select.statement.overrides.{schema}.{TABLE}": (
-            # A discarded row holds its content until the witness inserts its placeholder.
+            # A discarded row holds its content until the delivery tracker inserts its placeholder.
             f"SELECT {_COLUMNS} FROM {schema}.{TABLE} WHERE status = 'PENDING' AND NOT discarded ORDER BY position"
         ),
         # A slot keeps the whole server's WAL, but moves only when its own database has something to say.

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from django.db import connections
 
-from outbox.debezium.routes import END
-from outbox.events import DISCARDED
+from outbox.messages.events import DISCARDED
 from outbox.models import OutboxEvent
-from outbox.relay.queries import LOCK_SPACE, PENDING_SAMPLE
+from outbox.publishing.backlog import LOCK_SPACE, PENDING_SAMPLE
+from outbox.publishing.routes import END
 
 _PLACEHOLDER = {
     "event_type": f"'{DISCARDED}'",
@@ -44,7 +44,7 @@ class Pending(NamedTuple):
     created_at: datetime
 
 
-def take_turn(using: str) -> None:
+def lock_out_other_trackers(using: str) -> None:
     """Wait for any other relay's transaction, which might be changing the same rows in another order."""
     with connections[using].cursor() as sql:
         sql.execute(f"SELECT pg_advisory_xact_lock({LOCK_SPACE}, -1)")

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable
 
-from outbox.debezium import connect, connector, routes, slots
+from outbox.debezium import connect, connector, slots
 from outbox.debezium.connect import Rejected
+from outbox.publishing import routes
 
 
 def apply(using: str) -> None:

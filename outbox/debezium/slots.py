@@ -6,7 +6,8 @@ from django.db import connections, transaction
 from psycopg.sql import SQL, Identifier
 
 from outbox.conf import options
-from outbox.debezium import connector, routes
+from outbox.debezium import connector
+from outbox.publishing import routes
 
 
 @dataclass(frozen=True)

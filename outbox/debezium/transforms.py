@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from outbox import broker
 from outbox.conf import Capture, options
-from outbox.debezium.routes import END
-from outbox.messages import streams
+from outbox.kafka import broker, streams
 from outbox.models import OutboxEvent
+from outbox.publishing.routes import END
 
 TABLE = OutboxEvent._meta.db_table
 _SMT = "org.apache.kafka.connect.transforms"

@@ -1,21 +1,16 @@
 """The consumer's two kinds of transaction: a batch from Kafka, and a batch of parked messages that are due.
 
-A handler's own error is dealt with inside the transaction. When the whole transaction fails, and the databases answer a
-fresh connection, each message gets a transaction to itself. One that keeps losing its own has failed an attempt.
+`Delivery` parks a message whose handler fails, inside the transaction. `isolation` deals with a transaction that fails
+as a whole.
 """
 
-import random
-import time
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Protocol, TypeVar
+from collections.abc import Sequence
 
 from django.utils import timezone
 
-from outbox import prepared
-from outbox.consumers import Consumer
-from outbox.errors import Unavailable, is_conflict, is_disconnection, is_outage, is_timeout
-from outbox.inbox import blame, envelopes, offsets
+from outbox.db import prepared
+from outbox.inbox import envelopes, isolation, offsets
+from outbox.inbox.consumers import Consumer
 from outbox.inbox.delivery import Delivery
 from outbox.inbox.offsets import Positions
 from outbox.inbox.records import Record
@@ -23,21 +18,13 @@ from outbox.inbox.watchdog import Watchdog
 from outbox.models import ParkedMessage
 from outbox.transactions import atomic, shield_callbacks
 
-T = TypeVar("T")
-T_contra = TypeVar("T_contra", contravariant=True)
-
 RETRY_BATCH_SIZE = 50
-TRIES_ALONE = 3  # One lost race or dropped connection is bad luck, and uses up no attempt.
 
 # Asked up to ten times a second, and the ORM would take longer to write it than PostgreSQL does to answer.
 _DUE = f"""
     SELECT id, aggregate_type, aggregate_id FROM outbox_parkedmessage
     WHERE consumer = %s AND state = 'scheduled' AND retry_at <= %s ORDER BY retry_at LIMIT {RETRY_BATCH_SIZE}
 """
-
-
-class _Commit(Protocol[T_contra]):
-    def __call__(self, items: Sequence[T_contra], watchdog: Watchdog, /, *, alone: bool) -> None: ...
 
 
 def consume(consumer: Consumer, records: list[Record], positions: Positions) -> None:
@@ -56,7 +43,7 @@ def consume(consumer: Consumer, records: list[Record], positions: Positions) -> 
             shield_callbacks(consumer.using)
         positions.update(ends)
 
-    settle(consumer, records, commit)
+    isolation.commit_or_isolate(consumer, records, commit)
 
 
 def retry_due(consumer: Consumer) -> int:
@@ -79,44 +66,5 @@ def retry_due(consumer: Consumer) -> int:
         sql.execute(_DUE, [consumer.name, timezone.now()])
         due = sql.fetchall()
     if due:
-        settle(consumer, due, commit)
+        isolation.commit_or_isolate(consumer, due, commit)
     return len(due)
-
-
-def settle(consumer: Consumer, items: Sequence[T], commit: _Commit[T]) -> None:
-    watchdog = Watchdog(consumer.using)
-    if not _failure_of(partial(commit, items, watchdog, alone=False), consumer, watchdog):
-        return
-    for item in items:
-        _settle_alone(partial(commit, [item], watchdog, alone=True), consumer, watchdog)
-        if watchdog.spared_a_slow_handler:
-            return
-
-
-def _settle_alone(commit: Callable[[], None], consumer: Consumer, watchdog: Watchdog) -> None:
-    for tries in range(1, TRIES_ALONE + 1):
-        if not (error := _failure_of(commit, consumer, watchdog)):
-            return
-        if tries == TRIES_ALONE:
-            watchdog.convict(error)
-        time.sleep(random.uniform(0, 0.01 * tries))  # Or two that lost to each other would meet again.
-    watchdog.begin()
-    commit()  # The handler does not run this time, so an error here is none of the message's doing.
-
-
-def _failure_of(commit: Callable[[], None], consumer: Consumer, watchdog: Watchdog) -> Exception | None:
-    """Try the transaction. Return an error for which a message may be to blame, and raise any other."""
-    watchdog.begin()
-    try:
-        commit()
-    except (Unavailable, offsets.Fenced):
-        raise
-    except Exception as error:
-        if not watchdog.ran and (is_outage(error) or is_timeout(error)):
-            raise
-        if is_disconnection(error):
-            watchdog.convict_if_slow()
-        if not is_conflict(error):
-            blame.require_fresh_connections(consumer.using, error)
-        return error
-    return None

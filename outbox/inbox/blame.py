@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 from django.db import connections
 
 from outbox.conf import options
-from outbox.consumers import Consumer
+from outbox.db.probes import ping
 from outbox.errors import MAX_EXCUSED_DELAY, is_disconnection, is_lock_timeout, is_outage, sqlstate
+from outbox.inbox.consumers import Consumer
 from outbox.inbox.messages import Aggregate, Message
-from outbox.probes import ping
 
 ALIKE = 3  # So many aggregates that fail with one server error, and no success in between, make it the server's fault.
 # After a whole wait in vain, handlers wait only this share of LOCK_TIMEOUT, for this many times LOCK_TIMEOUT. Or every

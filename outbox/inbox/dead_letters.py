@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from outbox import causes
 from outbox.conf import options
-from outbox.events import Event
 from outbox.inbox.messages import Message
+from outbox.messages.events import Event
 from outbox.models import ParkedMessage
-from outbox.publishing import publish
+from outbox.publishing import causes
+from outbox.publishing.writing import publish
 
 MAX_TEXT = 2000
 MAX_HEADERS = 32

@@ -1,9 +1,8 @@
 import logging
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import partial
-from itertools import chain, islice
 from typing import Self
 
 from django.db import connections, transaction
@@ -11,17 +10,17 @@ from django.utils import timezone
 
 from outbox import endings
 from outbox.conf import options
-from outbox.consumers import Consumer
 from outbox.errors import PermanentError, Unavailable, is_conflict, is_disconnection
-from outbox.heartbeats import Skip
 from outbox.inbox import batching, blame, dead_letters, duplicates, envelopes, failures, handling, rules, skips
-from outbox.inbox.ledger import Ledger, Line
+from outbox.inbox.consumers import Consumer
 from outbox.inbox.messages import REPLAYED, Aggregate, Identity, Message
-from outbox.inbox.rules import Turn
+from outbox.inbox.rules import Decision
 from outbox.inbox.skips import Reason
+from outbox.inbox.store import Cursor, InboxStore
 from outbox.inbox.watchdog import Convicted, Watchdog
 from outbox.messages.numbers import is_a_fresh_start
 from outbox.models import ParkedMessage, ProcessedEvent
+from outbox.runtime.heartbeats import Skip
 from outbox.transactions import after_commit
 
 logger = logging.getLogger(__name__)
@@ -67,7 +66,7 @@ class Delivery:
         guarded: bool,
         ids: Sequence[str] = (),
     ) -> None:
-        self.ledger = Ledger(consumer.name, consumer.using, aggregates, ids)
+        self.store = InboxStore(consumer.name, consumer.using, aggregates, ids)
         self.failures: list[tuple[Message, Exception]] = []
         self._consumer = consumer
         self._watchdog = watchdog or Watchdog(consumer.using)
@@ -78,9 +77,9 @@ class Delivery:
         self._skips: Counter[Skip] = Counter()
         self._lock_timeout: float | None = None
         self._snapshot_types = consumer._snapshot_types()
-        unknown = [aggregate for aggregate, line in self.ledger.lines.items() if not line.sequence]
+        unknown = [aggregate for aggregate, cursor in self.store.cursors.items() if not cursor.sequence]
         for aggregate, horizon in endings.purged(consumer.using, consumer.name, unknown).items():
-            self.ledger.lines[aggregate].purged_before = horizon
+            self.store.cursors[aggregate].purged_before = horizon
 
     @classmethod
     def receive(
@@ -93,7 +92,7 @@ class Delivery:
         return delivery
 
     def _without_duplicates(self, messages: list[Message]) -> list[Message]:
-        seen, new = duplicates.Duplicates(self._consumer.name, self._consumer.using, self.ledger.seen), []
+        seen, new = duplicates.Duplicates(self._consumer.name, self._consumer.using, self.store.seen), []
         for message in messages:
             earlier = seen.check_in(message)
             if earlier and earlier.ignored and self._is_awaited(message):
@@ -113,13 +112,14 @@ class Delivery:
         self._offer(messages)
 
     def _offer(self, messages: list[Message]) -> None:
+        group_size = 1 if self._guarded else max(GROUP_SIZE, len(messages) // GROUP_SIZE)
         for run in batching.runs(messages):
-            self._offer_each(
-                run if self._guarded else self._offer_together(run), max(GROUP_SIZE, len(messages) // GROUP_SIZE)
-            )
+            self._offer_each(run if self._guarded else self._offer_together(run), group_size)
 
     def offer_parked(self, rows: Iterable[ParkedMessage]) -> None:
-        self._offer_each(filter(None, map(self._unpark, rows)))
+        for row in rows:
+            if message := self._unpark(row):
+                self._offer_each([message], group_size=1)
 
     def _unpark(self, row: ParkedMessage) -> Message | None:
         message = envelopes.unpark(self._consumer, row)
@@ -130,23 +130,25 @@ class Delivery:
             self._skip(message, Reason.DUPLICATE, advance=False)
             return None
         self._unparked.add(message.id)
-        self.ledger.lines[message.aggregate].blockers.pop(row.event_id, None)
+        self.store.cursors[message.aggregate].blockers.pop(row.event_id, None)
         row.event_id, row.event_type = message.id, message.type
         return message
 
     def _offer_together(self, run: list[Message]) -> list[Message]:
-        """Give a batch handler all whose turn it is, and return the rest. If it fails, each will be tried alone."""
+        """Give a batch handler all that are ready, and return the rest. If it fails, each will be tried alone."""
         if not (run[0].handler and run[0].handler.batch):
             return run
-        lines = {aggregate: self.ledger.lines[aggregate].copy() for aggregate in {message.aggregate for message in run}}
+        cursors = {
+            aggregate: self.store.cursors[aggregate].copy() for aggregate in {message.aggregate for message in run}
+        }
         ready, rest = [], []
         for message in run:
-            line = lines.get(message.aggregate)
-            if line and not rules.is_suspect(message) and self._turn(message, line) == Turn.NOW:
-                line.move_past(message)
+            cursor = cursors.get(message.aggregate)
+            if cursor and not rules.is_suspect(message) and self._decide(message, cursor) == Decision.NOW:
+                cursor.move_past(message)
                 ready.append(message)
             else:
-                lines.pop(message.aggregate, None)  # What follows it must not overtake it.
+                cursors.pop(message.aggregate, None)  # What follows it must not overtake it.
                 rest.append(message)
         if len(ready) < 2:
             return run
@@ -155,7 +157,7 @@ class Delivery:
             with (
                 transaction.atomic(using=self._consumer.using),
                 self._watchdog.watching(ready[0], alone=False),
-                self.ledger.handling(ready),
+                self.store.handling(ready),
             ):
                 handling.call(self._consumer, ready)
         except Exception as error:
@@ -166,31 +168,45 @@ class Delivery:
             self._record_applied(message)
         return rest
 
-    def _offer_each(self, messages: Iterable[Message], group_size: int = GROUP_SIZE) -> None:
-        """Apply, drop or park each message in turn."""
-        to_apply = filter(self._admit, messages)  # Lazily, since one message's fate decides the next one's.
-        while first := next(to_apply, None):
-            applied: list[Message] = []
-            self._limit_lock_waits()
-            try:
-                with transaction.atomic(using=self._consumer.using):
-                    for message in chain([first], islice(to_apply, 0 if self._guarded else group_size - 1)):
-                        self._attempt(message)
-                        self._record_applied(message)
-                        applied.append(message)
-            except _HandlerFailed as failed:
-                for message in applied:
-                    self._call_handler(message)
-                self._fail(failed.message, failed.error)
+    def _offer_each(self, messages: list[Message], group_size: int) -> None:
+        """Apply, drop or park the messages one after another, since what happens to one decides the next."""
+        queue = deque(messages)
+        while first := self._next_to_apply(queue):
+            self._apply_group(first, queue, group_size)
+
+    def _next_to_apply(self, queue: deque[Message]) -> Message | None:
+        """Take messages off the queue until one is ready for its handler. Those before it are dropped or parked."""
+        while queue:
+            message = queue.popleft()
+            if self._admit(message):
+                return message
+        return None
+
+    def _apply_group(self, first: Message, queue: deque[Message], size: int) -> None:
+        """Apply `first`, and more from the queue, under one savepoint."""
+        applied: list[Message] = []
+        self._limit_lock_waits()
+        try:
+            with transaction.atomic(using=self._consumer.using):
+                message: Message | None = first
+                while message:
+                    self._attempt(message)
+                    self._record_applied(message)
+                    applied.append(message)
+                    message = self._next_to_apply(queue) if len(applied) < size else None
+        except _HandlerFailed as failed:
+            for undone in applied:  # The rollback has taken their writes too.
+                self._call_handler(undone)
+            self._fail(failed.message, failed.error)
 
     def offer_waiting(self, limit: int | None = None) -> None:
         """Offer the messages that waited behind those which have just been dealt with."""
-        for aggregate, line in self.ledger.lines.items():
-            if line.moved and not line.blockers:
-                self.offer_parked(self.ledger.waiting(aggregate)[:limit])
+        for aggregate, cursor in self.store.cursors.items():
+            if cursor.moved and not cursor.blockers:
+                self.offer_parked(self.store.waiting(aggregate)[:limit])
 
     def save(self) -> None:
-        self.ledger.save()
+        self.store.save()
         consumer = self._consumer
         for message, _ in self.failures:
             row = message.parked(consumer.name)
@@ -206,55 +222,55 @@ class Delivery:
 
     def _is_awaited(self, message: Message) -> bool:
         """Whether its aggregate still needs its number, which a consumer of snapshots passes over without counting."""
-        line = self.ledger.lines[message.aggregate]
-        return not self._is_snapshot(message) and line.counts(message) and (message.sequence or 0) > line.sequence
+        cursor = self.store.cursors[message.aggregate]
+        return not self._is_snapshot(message) and cursor.counts(message) and (message.sequence or 0) > cursor.sequence
 
     def _is_snapshot(self, message: Message) -> bool:
         return message.aggregate[0] in self._snapshot_types
 
     def _admit(self, message: Message) -> bool:
         """Return whether the message's handler is to run now. If not, it has been dropped or parked."""
-        line = self.ledger.lines[message.aggregate]
-        line.blockers.pop(message.id, None)
+        cursor = self.store.cursors[message.aggregate]
+        cursor.blockers.pop(message.id, None)
         # Another team's record waits its turn even so, since a later release may be able to read it.
-        if message.problem and not (message.identity == Identity.PLACE and line.blockers):
+        if message.problem and not (message.identity == Identity.PLACE and cursor.blockers):
             self._fail(message, rules.UnreadableMessage(message.problem))
             return False
         newest_wins = self._is_snapshot(message)
-        match self._turn(message, line):
-            case Turn.NOW if message.problem:
+        match self._decide(message, cursor):
+            case Decision.NOW if message.problem:
                 self._fail(message, rules.UnreadableMessage(message.problem))
-            case Turn.NOW if message.handler:
+            case Decision.NOW if message.handler:
                 return True
-            case Turn.NOW:
+            case Decision.NOW:
                 # Among snapshots, a number that skips ahead would make a late one that the consumer wants look old.
-                advance = not newest_wins or message.sequence == line.sequence + 1
+                advance = not newest_wins or message.sequence == cursor.sequence + 1
                 self._skip(message, Reason.NO_HANDLER, advance=advance)
-            case Turn.PAST:
+            case Decision.PAST:
                 self._skip(message, Reason.OUTDATED, advance=False)
-            case Turn.LATER:
+            case Decision.LATER:
                 self._hold(message)
-            case Turn.REUSED:
-                line.date_before(message)
+            case Decision.REUSED:
+                cursor.date_before(message)
                 self._fail(message, SequenceReused(_REUSED.format(message)))
-            case Turn.ENDED:
+            case Decision.ENDED:
                 self._fail(message, rules.AggregateEnded(_ENDED))
-            case Turn.IMPLAUSIBLE:
+            case Decision.IMPLAUSIBLE:
                 self._fail(message, DatedInTheFuture(_IMPLAUSIBLE.format(message)))
         return False
 
-    def _turn(self, message: Message, line: Line) -> Turn:
-        line.claim(message)
-        if not (message.replay or line.counts(message)):
+    def _decide(self, message: Message, cursor: Cursor) -> Decision:
+        cursor.claim(message)
+        if not (message.replay or cursor.counts(message)):
             message.sequence = None
         if (
             is_a_fresh_start(message.sequence)
             and not self._is_snapshot(message)
-            and self.ledger.has_waiting_before(message)
+            and self.store.has_waiting_before(message)
         ):
-            return Turn.LATER
+            return Decision.LATER
         from_first = self._consumer.start == "first"
-        return rules.turn(message, line, newest_wins=self._is_snapshot(message), from_first=from_first)
+        return rules.decide(message, cursor, newest_wins=self._is_snapshot(message), from_first=from_first)
 
     def _limit_lock_waits(self) -> None:
         if (seconds := self._evidence.lock_timeout()) != self._lock_timeout:
@@ -276,34 +292,34 @@ class Delivery:
             raise _HandlerFailed(message, error) from error
 
     def _call_handler(self, message: Message) -> None:
-        with self._watchdog.watching(message), self.ledger.handling([message]):
+        with self._watchdog.watching(message), self.store.handling([message]):
             handling.call(self._consumer, [message])
 
     def _record_applied(self, message: Message) -> None:
         self._evidence.succeeded(message)
         if self._is_snapshot(message) and not message.replay:
-            self.ledger.lines[message.aggregate].rewind_to(message)
-        self.ledger.finish(message, Outcome.APPLIED)
+            self.store.cursors[message.aggregate].rewind_to(message)
+        self.store.finish(message, Outcome.APPLIED)
 
     def _skip(self, message: Message, reason: Reason, *, advance: bool) -> None:
-        self.ledger.finish(message, Outcome.IGNORED, advance=advance)
+        self.store.finish(message, Outcome.IGNORED, advance=advance)
         self._skips[skips.of(message, reason)] += 1
 
     def _hold(self, message: Message) -> None:
-        row, line = message.parked(self._consumer.name), self.ledger.lines[message.aggregate]
+        row, cursor = message.parked(self._consumer.name), self.store.cursors[message.aggregate]
         if row.out_of_turn:
             # Nothing would wake it if it waited, since its aggregate is already past its number.
-            line.blockers[message.id] = message.sequence or 0
+            cursor.blockers[message.id] = message.sequence or 0
             row.retry_at = timezone.now() + timedelta(seconds=options().first_retry_delay)
-            self.ledger.park(row)
+            self.store.park(row)
         elif row.state != State.WAITING:
             row.state, row.retry_at = State.WAITING, None
-            self.ledger.park(row)
-            if not line.blockers:
+            self.store.park(row)
+            if not cursor.blockers:
                 self._gaps.add(message.aggregate)
 
     def _fail(self, message: Message, error: Exception) -> None:
-        consumer, line = self._consumer, self.ledger.lines[message.aggregate]
+        consumer, cursor = self._consumer, self.store.cursors[message.aggregate]
         row = message.parked(consumer.name)
         failures.record(row, error, excused=self._evidence.excuses(message, error))
         # Nothing waits for a snapshot, and it must stay in turn.
@@ -312,11 +328,11 @@ class Delivery:
         if isinstance(error, DatedInTheFuture):
             row.out_of_turn = row.passed = True
         elif may_pass and (row.state == State.DEAD or row.out_of_turn):
-            line.move_past(message)
+            cursor.move_past(message)
             row.out_of_turn = row.passed = True
         else:
-            line.blockers[message.id] = message.sequence or 0
-        self.ledger.park(row)
+            cursor.blockers[message.id] = message.sequence or 0
+        self.store.park(row)
         self.failures.append((message, error))
 
 

@@ -6,17 +6,16 @@ from typing import Any
 
 from django.db import Error as DatabaseError
 
-from outbox import codecs, events
-from outbox.causes import Cause
-from outbox.consumers import Consumer, Handler
 from outbox.errors import PermanentError, Unavailable, storable
-from outbox.events import DISCARDED
 from outbox.inbox import cloudevents, formats
 from outbox.inbox.changes import Change
+from outbox.inbox.consumers import Consumer, Handler
 from outbox.inbox.messages import Identity, Message, aggregate_digest, digest
 from outbox.inbox.records import Record
-from outbox.messages import as_json
+from outbox.messages import as_json, codecs, events
+from outbox.messages.events import DISCARDED
 from outbox.models import ParkedMessage
+from outbox.publishing.causes import Cause
 
 TOMBSTONE = "(tombstone)"
 MAX_TEXT = 150  # With a digest after it, an id still fits the header of an event that it causes.

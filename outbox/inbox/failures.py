@@ -4,13 +4,14 @@ import logging
 
 from django.utils import timezone
 
-from outbox import causes, tracing
-from outbox.consumers import Consumer
+from outbox import tracing
 from outbox.errors import PermanentError, describe, excused_delay, next_try
-from outbox.heartbeats import pulse
 from outbox.inbox import handling
+from outbox.inbox.consumers import Consumer
 from outbox.inbox.messages import Message
 from outbox.models import ParkedMessage
+from outbox.publishing import causes
+from outbox.runtime.heartbeats import heartbeat_of
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def record(row: ParkedMessage, error: Exception, *, excused: bool) -> None:
 
 def report(consumer: Consumer, message: Message) -> None:
     row = message.parked(consumer.name)
-    pulse(consumer.name, consumer.using).count(failures=1)
+    heartbeat_of(consumer.name, consumer.using).count(failures=1)
     level, fate = (logging.ERROR, "is a dead letter") if row.state == State.DEAD else (logging.WARNING, "is parked")
     with causes.following(message.cause), tracing.about(handling.ids(consumer, message)):
         logger.log(level, "%s %s%s: %s", row, fate, f" after attempt {row.attempts}" if row.attempts else "", row.error)

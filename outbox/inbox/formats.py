@@ -9,16 +9,15 @@ import msgspec
 import msgspec.inspect
 from django.db import Error as DatabaseError
 
-from outbox import codecs
 from outbox.conf import options
 from outbox.errors import PermanentError, Unavailable
-from outbox.events import Codec
 from outbox.inbox import changes, cloudevents
 from outbox.inbox.records import Record
-from outbox.messages import as_json
+from outbox.messages import as_json, codecs
+from outbox.messages.events import Codec
 
 if TYPE_CHECKING:
-    from outbox.avro.reading import Framed
+    from outbox.messages.avro.reading import Framed
 
 Standard = Literal["json", "avro", "cloudevents", "debezium"]
 Format = Standard | Codec
@@ -104,7 +103,7 @@ def _is_framed(record: Record, value: bytes) -> bool:
 def _avro(record: Record, value: bytes, names: list[str] | None = None) -> "Framed":
     if not options().schema_registry_url:
         raise ValueError("it is Avro, and OUTBOX['SCHEMA_REGISTRY_URL'] is not set")
-    from outbox.avro import reading  # Only a process that comes to need Avro's libraries imports them.
+    from outbox.messages.avro import reading  # Only a process that comes to need Avro's libraries imports them.
 
     return reading.of_topic(value, record.present_headers().get(_SCHEMA_HEADER), record.topic, names or [])
 

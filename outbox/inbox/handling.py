@@ -9,12 +9,15 @@ from django.db import connections
 from msgspec.structs import replace
 from opentelemetry.trace import SpanKind
 
-from outbox import callables, causes, flows, replayed_output, tracing
-from outbox.consumers import Consumer
-from outbox.context import Holding
+from outbox import tracing
 from outbox.errors import PermanentError
 from outbox.inbox import current, envelopes
+from outbox.inbox.consumers import Consumer
 from outbox.inbox.messages import Message
+from outbox.messages import flows
+from outbox.publishing import causes, replayed_output
+from outbox.runtime import callables
+from outbox.runtime.context import Holding
 from outbox.transactions import require_intact
 
 _ENDS_TRANSACTION = re.compile(r"(?:^|;)\s*(?:commit|rollback)(?:\s+work|\s+transaction)?\s*(?:;|$)", re.IGNORECASE)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 
-from outbox import broker
-from outbox.consumers import Consumer
 from outbox.inbox import offsets
-from outbox.inbox.client import Client, Log, Partition
+from outbox.inbox.consumers import Consumer
+from outbox.kafka import broker
+from outbox.kafka.client import Client, Log, Partition
 from outbox.models import MissedRange, Offset
 
 
@@ -57,7 +57,7 @@ class KeptObserver:
 
 
 def _topics(consumers: Iterable[Consumer]) -> set[str]:
-    return {topic for consumer in consumers for topic in broker.topics_of(consumer)}
+    return {topic for consumer in consumers for topic in consumer._topics()}
 
 
 def has_read_until(consumer: Consumer, topic: str, moment: datetime) -> bool:
@@ -72,7 +72,7 @@ def has_read_until(consumer: Consumer, topic: str, moment: datetime) -> bool:
 
 def unread(consumer: Consumer, logs: dict[Partition, Log]) -> int:
     """How many records of these logs the consumer has yet to read."""
-    stored, topics = offsets.load(consumer), broker.topics_of(consumer)
+    stored, topics = offsets.load(consumer), consumer._topics()
     return sum(_unread(stored.get(partition), log) for partition, log in logs.items() if partition[0] in topics)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from outbox import prepared
+from outbox.db import prepared
 from outbox.inbox.duplicates import Seen
 from outbox.inbox.messages import Aggregate, source_of
 from outbox.inbox.records import Headers

@@ -8,16 +8,16 @@ from typing import Annotated, Self
 
 import msgspec
 
-from outbox.causes import Cause
-from outbox.codecs import JSON
 from outbox.conf import options
-from outbox.consumers import Handler
 from outbox.errors import storable
-from outbox.inbox.fetching import EscapedName
+from outbox.inbox.consumers import Handler
 from outbox.inbox.records import ADDED, Headers, Record
-from outbox.messages import streams
+from outbox.kafka import streams
+from outbox.kafka.internals import EscapedName
+from outbox.messages.codecs import JSON
 from outbox.models import ParkedMessage
-from outbox.publishing import MAX_ID_LENGTH, source_uri
+from outbox.publishing.causes import Cause
+from outbox.publishing.writing import MAX_ID_LENGTH, source_uri
 
 Aggregate = tuple[str, str]  # Its type and its id.
 

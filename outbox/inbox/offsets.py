@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from django.db import connections
 from django.db.models import QuerySet
 
-from outbox import prepared
-from outbox.consumers import Consumer
+from outbox.db import prepared
 from outbox.errors import Unavailable
-from outbox.inbox.client import Client, Log, Partition
-from outbox.messages import streams
+from outbox.inbox.consumers import Consumer
+from outbox.kafka import streams
+from outbox.kafka.client import Client, Log, Partition
 from outbox.models import MissedRange, Offset
 from outbox.transactions import atomic
 

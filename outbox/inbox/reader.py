@@ -9,20 +9,18 @@ from django.utils import timezone
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from kafka.errors import FencedInstanceIdError, InvalidSessionTimeoutError, KafkaError, RetriableError
 
-from outbox import broker, repair
 from outbox.conf import options
-from outbox.consumers import Consumer
-from outbox.heartbeats import pulse
-from outbox.inbox import batch_size, batches, blame, offsets
-from outbox.inbox.client import Log, Partition
-from outbox.inbox.member import Member
+from outbox.inbox import batch_size, batches, blame, gaps, offsets
+from outbox.inbox.consumers import Consumer
 from outbox.inbox.offsets import Positions
 from outbox.inbox.records import Record
-from outbox.messages import streams
+from outbox.inbox.replay.runner import Runner
+from outbox.kafka import broker, streams
+from outbox.kafka.client import Log, Member, Partition
 from outbox.models import Offset, Replay
-from outbox.pacing import Pacer
-from outbox.replay.runner import Runner
-from outbox.workers import REMINDER_INTERVAL
+from outbox.runtime.heartbeats import heartbeat_of
+from outbox.runtime.pacing import Pacer
+from outbox.runtime.workers import REMINDER_INTERVAL
 
 logger = logging.getLogger(__name__)
 
@@ -54,11 +52,11 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._positions: Positions = {}
         self._mirrored: Positions = {}
         self._logs: dict[Partition, Log] = {}  # Of the assigned partitions, at the last check.
-        self._batch: list[Record] = []  # Kept through an outage, so that every pass fails until it is over.
+        self._batch: list[Record] = []  # Kept through an outage, so that every cycle fails until it is over.
         self._next_log_check = self._next_mirror = self._next_retry = self._next_reminder = 0.0
         self._awaited: set[str] = set()  # Topics that were missing, all of whose records are therefore new.
-        self._lacking: set[str] = set()  # Topics that the last pass could not read.
-        self._pulse = pulse(consumer.name, consumer.using)
+        self._lacking: set[str] = set()  # Topics that the last cycle could not read.
+        self._heartbeat = heartbeat_of(consumer.name, consumer.using)
         self._replay: Runner | None = None
         self._pacer, self._batch_size = Pacer(), batch_size.first()
         self._cycle_seconds = 0.0  # Of the last batch, with the linger that follows it.
@@ -75,7 +73,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._mirror()
                 is_stalled = blame.evidence_of(self._consumer).is_stalled()
                 if self._has_every_topic() and (finished or self._is_caught_up()) and not is_stalled:
-                    self._pulse.beat()
+                    self._heartbeat.beat()
         except offsets.Fenced:
             self._batch = []
             self._positions.clear()
@@ -99,7 +97,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         if not (replay := runner.step()) or replay.state == Replay.State.FINISHED:
             self._replay = None
         elif not replay.error and (timezone.now() - replay.progressed_at).total_seconds() < options().stalled_after:
-            self._pulse.beat()
+            self._heartbeat.beat()
 
     def _fetch(self, timeout_ms: int) -> bool:
         """Fill the batch, and return whether this process is a member of its group."""
@@ -132,7 +130,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         finally:  # It may have committed some of them before it failed.
             self._positions.update({p: offset for p, offset in positions.items() if p in self._positions})
             self._batch = [record for record in records if record.offset >= positions[record.topic, record.partition]]
-            self._pulse.count(events=len(records) - len(self._batch))
+            self._heartbeat.count(events=len(records) - len(self._batch))
         return len(records) - len(self._batch)
 
     def _pace(self, began: float, count: int) -> None:
@@ -154,7 +152,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             ):
                 if topics:
                     logger.warning(text, self._consumer.name, ", ".join(sorted(topics)))
-            self._pulse.save_skips()
+            self._heartbeat.save_skips()
         self._lacking = lacking
         return not lacking
 
@@ -171,7 +169,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         if self._replay:
             self._replay.close()
         with suppress(DatabaseError):
-            self._pulse.save_skips()
+            self._heartbeat.save_skips()
         if kafka is None:
             return
         with suppress(KafkaError):
@@ -254,7 +252,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
     def _stored_positions(self, kafka: Member, assigned: set[TopicPartition]) -> Positions:
         if self._consumer.start != "first" and not self._positions:
             # These waited under start="first". A later event would become their aggregate's start, and drop them.
-            repair.skip_beginnings(self._consumer)
+            gaps.skip_beginnings(self._consumer)
         stored = offsets.load(self._consumer)
         if any(offset.paused for offset in stored.values()):
             raise offsets.Fenced

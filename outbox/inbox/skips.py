@@ -4,12 +4,12 @@ import logging
 from collections import Counter
 from functools import cache
 
-from outbox import events
-from outbox.consumers import Consumer
-from outbox.heartbeats import Skip, pulse
+from outbox.inbox.consumers import Consumer
 from outbox.inbox.envelopes import TOMBSTONE
 from outbox.inbox.messages import Message
+from outbox.messages import events
 from outbox.models import SkipCount
+from outbox.runtime.heartbeats import Skip, heartbeat_of
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def report(consumer: Consumer, skips: Counter[Skip]) -> None:
             logged.add(skip)
             text = "%s passes over messages of type %r about %s, which no class in this project declares"
             logger.warning(text, consumer.name, skip.event_type, skip.aggregate_type)
-        pulse(consumer.name, consumer.using).count_skips(skip, count)
+        heartbeat_of(consumer.name, consumer.using).count_skips(skip, count)
 
 
 def _is_known(aggregate_type: str, event_type: str) -> bool:

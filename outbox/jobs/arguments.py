@@ -8,12 +8,12 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from outbox import callables, codecs
 from outbox.conf import options
 from outbox.errors import PermanentError
-from outbox.messages import as_json
+from outbox.messages import as_json, codecs
 from outbox.messages.upgrades import Upgrade
 from outbox.messages.values import Unfit
+from outbox.runtime import callables
 
 RESERVED = ("run_after", "key")
 

@@ -9,13 +9,16 @@ from typing import NamedTuple
 from django.db import connections
 from opentelemetry.trace import SpanKind
 
-from outbox import callables, causes, errors, flows, tracing
+from outbox import errors, tracing
 from outbox.conf import options
+from outbox.db.probes import ping
 from outbox.errors import PermanentError, RetryAfter, Unavailable
 from outbox.jobs import current, queries
 from outbox.jobs.declaring import Task
 from outbox.jobs.queries import SUSPECT_AFTER, Claim, Setback
-from outbox.probes import ping
+from outbox.messages import flows
+from outbox.publishing import causes
+from outbox.runtime import callables
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from weakref import WeakSet
 from django.db import connections
 from psycopg import sql
 
-from outbox.pools import ChecksItsPool
+from outbox.db.pools import ChecksItsPool
 
 # Unless the database has a pool in its settings, whose options are then used.
 POOL = {"min_size": 0, "max_size": 10, "max_idle": 60, "timeout": 10, "reconnect_timeout": 3}

@@ -16,16 +16,19 @@ from django.db import IntegrityError, connections
 from django.utils import timezone
 from opentelemetry.trace import SpanKind
 
-from outbox import callables, causes, flows, prepared, replayed_output, tracing, wakeups
+from outbox import tracing
 from outbox.conf import options
+from outbox.db import prepared
+from outbox.db.placement import require_relayed
 from outbox.errors import storable
-from outbox.events import BaseMessage
 from outbox.jobs import rates, renaming
 from outbox.jobs.arguments import Arguments
-from outbox.messages import upgrades
+from outbox.messages import flows, upgrades
+from outbox.messages.events import BaseMessage
 from outbox.messages.keys import MAX_ID_LENGTH
 from outbox.messages.upgrades import Upgrade
-from outbox.placement import require_relayed
+from outbox.publishing import causes, replayed_output, wakeups
+from outbox.runtime import callables
 from outbox.transactions import atomic, require_transaction
 
 Key = str | int | uuid.UUID

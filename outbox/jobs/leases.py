@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
-from outbox import prepared
+from outbox.db import prepared
 from outbox.transactions import atomic
 
 MARGIN = timedelta(seconds=2)  # A lease covers one call and the write that follows it.

@@ -7,14 +7,14 @@ from functools import partial
 
 from django.db import connections
 
-from outbox import wakeups
 from outbox.conf import options
 from outbox.errors import is_outage
-from outbox.heartbeats import pulse
 from outbox.jobs import borrowing
 from outbox.jobs.worker import Worker
 from outbox.models import Heartbeat
-from outbox.workers import repeat, side_by_side
+from outbox.publishing import wakeups
+from outbox.runtime.heartbeats import heartbeat_of
+from outbox.runtime.workers import repeat, side_by_side
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def serve(aliases: list[str], stop: threading.Event) -> None:
 
 def _work(using: str, worker: Worker, listener: wakeups.Listener, stop: threading.Event) -> None:
     borrowing.bypass_the_pool_in_this_thread(using)
-    own = pulse(Heartbeat.JOBS, using)
+    own = heartbeat_of(Heartbeat.JOBS, using)
 
     def step() -> None:
         pause = worker.run_once(is_woken=listener.is_listening)
@@ -38,7 +38,7 @@ def _work(using: str, worker: Worker, listener: wakeups.Listener, stop: threadin
         worker.wakeup.wait(pause - worker.pacer.linger)
 
     with closing(worker), closing(connections[using]):
-        repeat(step, worker=f"The worker of {using}", stop=stop, pulse=own)
+        repeat(step, worker=f"The worker of {using}", stop=stop, heartbeat=own)
         _let_running_jobs_end(worker)
 
 

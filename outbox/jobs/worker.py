@@ -15,8 +15,8 @@ from outbox.jobs.current import Attempt
 from outbox.jobs.declaring import Task, adopt_renamed, tasks_of
 from outbox.jobs.queries import SUSPECT_AFTER, Claim
 from outbox.jobs.threads import Threads
-from outbox.pacing import Pacer
-from outbox.workers import OutageLog
+from outbox.runtime.pacing import Pacer
+from outbox.runtime.workers import OutageLog
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from django.core.management.base import CommandError, CommandParser
 from django.utils import timezone
 from django.utils.dateparse import parse_date, parse_datetime
 
-from outbox.conf import databases
-from outbox.placement import writable_databases
+from outbox.db.aliases import databases
+from outbox.db.placement import writable_databases
 
 TIMES = "2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00+01:00, 14:30, yesterday, 90m or '2 hours ago'"
 _AGO = re.compile(r"(\d+(?:\.\d+)?) *(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?: +ago)?")

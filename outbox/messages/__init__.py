@@ -1,1 +1,1 @@
-"""What a message may hold, how it is checked before it is sent, and which aggregate it belongs to."""
+"""Events and commands: how they are declared, checked, keyed and encoded, and who may publish each."""

@@ -13,9 +13,9 @@ from uuid import UUID
 
 from django.db import connections
 
-from outbox.avro import Digits
-from outbox.events import BaseMessage
 from outbox.messages import as_json
+from outbox.messages.digits import Digits
+from outbox.messages.events import BaseMessage
 from outbox.messages.values import field_names, plain
 
 MAX_ID_LENGTH = 200

@@ -5,8 +5,8 @@ from typing import Any
 
 from django.db import Error as DatabaseError
 
-from outbox import callables
 from outbox.errors import Unavailable
+from outbox.runtime import callables
 
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 

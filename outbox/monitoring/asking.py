@@ -6,9 +6,9 @@ from typing import TypeVar, cast
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from outbox.conf import databases
-from outbox.probes import Probe, ping
-from outbox.workers import OutageLog
+from outbox.db.aliases import databases
+from outbox.db.probes import Probe, ping
+from outbox.runtime.workers import OutageLog
 
 T = TypeVar("T")
 

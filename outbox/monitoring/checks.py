@@ -12,6 +12,7 @@ from django.urls import NoReverseMatch, reverse
 from django.utils import timezone
 
 from outbox.conf import options
+from outbox.db.probes import Probe
 from outbox.errors import is_outage
 from outbox.jobs.declaring import tasks_of
 from outbox.jobs.status import JobStatus
@@ -19,7 +20,6 @@ from outbox.monitoring.figures import ConsumerStatus, OutboxStatus, is_stalled
 from outbox.monitoring.hooks import Problem
 from outbox.monitoring.status import Reader, Status
 from outbox.monitoring.words import counted, duration, no_progress
-from outbox.probes import Probe
 
 HOPELESS_AFTER = timedelta(minutes=5)  # By then, a gap or a failing job is unlikely to mend by itself.
 RETIRED_AFTER = timedelta(days=1)  # A project may give up `run_relay` for beat's relay.

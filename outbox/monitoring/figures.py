@@ -6,15 +6,15 @@ from datetime import datetime, timedelta
 from django.db.models import Count, Max, Min, Sum
 from django.utils import timezone
 
-from outbox import broker
 from outbox.conf import options
-from outbox.consumers import Consumer
 from outbox.inbox import lag
-from outbox.inbox.client import Log, Partition
+from outbox.inbox.consumers import Consumer
+from outbox.inbox.replay import control as replays
+from outbox.kafka import broker
+from outbox.kafka.client import Log, Partition
 from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage, Replay, SkipCount
 from outbox.monitoring.words import no_progress
 from outbox.relay.queries import oldest_sendable_age
-from outbox.replay import control as replays
 
 MAX_COUNT = 100_000  # A longer backlog is reported as this; its age tells how bad it is.
 
@@ -102,7 +102,7 @@ def logs_for(consumers: list[Consumer]) -> dict[Partition, Log]:
 
 def missing_topics(consumer: Consumer, logs: dict[Partition, Log]) -> list[str]:
     """Kafka also hides a topic that the client may not describe."""
-    return sorted(set(broker.topics_of(consumer)) - {topic for topic, _ in logs})
+    return sorted(set(consumer._topics()) - {topic for topic, _ in logs})
 
 
 def seen_at(worker: str, using: str) -> datetime | None:

@@ -9,11 +9,11 @@ from uuid import UUID
 from django.db import connections
 from django.db.models import QuerySet
 
-from outbox import consumers
-from outbox.conf import databases
+from outbox.db.aliases import databases
+from outbox.db.probes import Probe
+from outbox.inbox import consumers
 from outbox.models import Job, OutboxEvent, ParkedMessage, ProcessedEvent
 from outbox.monitoring import pasted
-from outbox.probes import Probe
 
 T = TypeVar("T")
 Receipt = ProcessedEvent | ParkedMessage | Job

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import TypeVar
 
-from outbox.monitoring.metrics.catalogue import is_ours
+from outbox.monitoring.catalogue import is_ours
 
 
 @dataclass(frozen=True)

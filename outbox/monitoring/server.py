@@ -10,17 +10,17 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from outbox.heartbeats import Pulse
 from outbox.monitoring import health
+from outbox.monitoring.catalogue import Reading
 from outbox.monitoring.metrics import scrape
-from outbox.monitoring.metrics.catalogue import Reading
+from outbox.runtime.heartbeats import HeartbeatWriter
 
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def serving(address: tuple[str, int], pulses: Sequence[Pulse], scope: scrape.Scope) -> Iterator[None]:
-    with _Server(address, pulses, scope) as server:
+def serving(address: tuple[str, int], heartbeats: Sequence[HeartbeatWriter], scope: scrape.Scope) -> Iterator[None]:
+    with _Server(address, heartbeats, scope) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         logger.info("/healthz, /livez and /metrics are at %s:%d", *server.server_address[:2])
         try:
@@ -32,9 +32,9 @@ def serving(address: tuple[str, int], pulses: Sequence[Pulse], scope: scrape.Sco
 class _Server(ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
 
-    def __init__(self, address: tuple[str, int], pulses: Sequence[Pulse], scope: scrape.Scope) -> None:
+    def __init__(self, address: tuple[str, int], heartbeats: Sequence[HeartbeatWriter], scope: scrape.Scope) -> None:
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self.pulses, self.scope = pulses, scope
+        self.heartbeats, self.scope = heartbeats, scope
         super().__init__(address, _Handler)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -46,14 +46,14 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 10  # A client that sends nothing would keep its thread for ever.
 
     def do_GET(self) -> None:
-        pulses = self.server.pulses
+        heartbeats = self.server.heartbeats
         match self.path.partition("?")[0].rstrip("/"):
             case "/healthz" | "/readyz":
-                self._report(health.lack_of_progress(pulses))
+                self._report(health.lack_of_progress(heartbeats))
             case "/livez":
-                self._report(health.hung_loops(pulses))
+                self._report(health.hung_loops(heartbeats))
             case "/metrics":
-                own = Reading("process_healthy", not health.lack_of_progress(pulses), {})
+                own = Reading("process_healthy", not health.lack_of_progress(heartbeats), {})
                 self._answer(200, scrape.as_text([own, *scrape.read(self.server.scope)]), scrape.CONTENT_TYPE)
             case _:
                 self._answer(404, b"This port has /healthz, /livez and /metrics.\n")

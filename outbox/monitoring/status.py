@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from importlib import import_module
 
-from outbox import broker, consumers
-from outbox.conf import databases, options
-from outbox.consumers import Consumer
+from outbox.conf import options
+from outbox.db.aliases import databases
+from outbox.db.probes import Probe
 from outbox.debezium import health
-from outbox.inbox import lag
-from outbox.inbox.client import Log, Partition
+from outbox.inbox import consumers, lag
+from outbox.inbox.consumers import Consumer
 from outbox.jobs import status as job_status
+from outbox.kafka.client import Log, Partition
 from outbox.monitoring import figures, hooks
-from outbox.probes import Probe
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Status:
     def __init__(self) -> None:
         reading = [consumer for _, consumer in sorted(consumers.registry.items()) if consumer.using in databases()]
         # Imported here, so that the time it takes is not held against the registry.
-        registry = import_module("outbox.avro.registry") if options().schema_registry_url else None
+        registry = import_module("outbox.messages.avro.registry") if options().schema_registry_url else None
         self.kafka = Probe(figures.logs_for, reading)
         self.registry = Probe(registry.ping) if registry else None
         self.outboxes = {alias: Probe(figures.of_outbox, alias) for alias in databases()}
@@ -58,5 +58,5 @@ def _lag(consumer: Consumer, kafka: Probe[dict[Partition, Log]]) -> dict[str, in
         return None
     return {
         topic: lag.unread(consumer, {partition: log for partition, log in logs.items() if partition[0] == topic})
-        for topic in broker.topics_of(consumer)
+        for topic in consumer._topics()
     }

@@ -8,8 +8,8 @@ from typing import Any
 
 from django.utils import timezone
 
-from outbox import consumers
-from outbox.conf import databases
+from outbox.db.aliases import databases
+from outbox.inbox import consumers
 from outbox.models import Job, OutboxEvent, ParkedMessage, ProcessedEvent
 from outbox.monitoring.history import History
 from outbox.monitoring.waits import Waits

@@ -7,16 +7,16 @@ from typing import Any
 
 from django.utils import timezone
 
-from outbox import consumers, repair
-from outbox.consumers import Consumer
+from outbox.db.probes import Probe
 from outbox.debezium import health
-from outbox.inbox import lag
-from outbox.inbox.client import Log, Partition
+from outbox.inbox import consumers, lag
+from outbox.inbox.consumers import Consumer
 from outbox.jobs.declaring import tasks_of
+from outbox.kafka.client import Log, Partition
 from outbox.models import Heartbeat, Job, OutboxEvent, ParkedMessage
 from outbox.monitoring import figures
 from outbox.monitoring.words import counted, duration, no_progress
-from outbox.probes import Probe
+from outbox.repair import repairs
 
 
 class Waits:
@@ -94,7 +94,7 @@ class Waits:
 
 
 def reason_for_waiting(row: ParkedMessage) -> str:
-    if gaps := repair.gaps(ParkedMessage.objects.using(row._state.db).filter(pk=row.pk)):
+    if gaps := repairs.gaps(ParkedMessage.objects.using(row._state.db).filter(pk=row.pk)):
         return f"An event of its aggregate before number {gaps[0].sequence} has not arrived."
     return "An earlier message of its aggregate is parked."
 

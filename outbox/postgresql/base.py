@@ -4,8 +4,8 @@ from django.db.backends.postgresql import base
 from psycopg import ClientCursor, errors
 from psycopg.pq import TransactionStatus
 
-from outbox.pools import ChecksItsPool
-from outbox.sockets import is_direct
+from outbox.db.pools import ChecksItsPool
+from outbox.db.sockets import is_direct
 
 PREPARE_AFTER = 2  # Runs of one statement on one connection.
 MAX_PARAMETERS = 2**16 - 1  # PostgreSQL's limit.

@@ -6,18 +6,11 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from outbox import broker, kafka_options
 from outbox.conf import options
 from outbox.errors import Unavailable
-from outbox.relay.producers import (
-    BATCH_BYTES,
-    CONFLUENT_NAMES,
-    FIXED_PROPERTIES,
-    Outcome,
-    Refused,
-    TopicRefused,
-    max_request_bytes,
-)
+from outbox.kafka import broker, kafka_options
+from outbox.kafka.option_names import CONFLUENT_NAMES, FIXED_PROPERTIES
+from outbox.relay.producers import BATCH_BYTES, Outcome, Refused, TopicRefused, max_request_bytes
 from outbox.relay.queries import Outgoing
 
 # The broker is up, and objects to this record or to its topic.
@@ -105,7 +98,7 @@ def _configuration() -> dict[str, Any]:
         "socket.nagle.disable": True,
         "batch.size": BATCH_BYTES,
         "message.max.bytes": max_request_bytes(),
-        # The relay's batch is the bound. A smaller queue would refuse that same batch on every pass.
+        # The relay's batch is the bound. A smaller queue would refuse that same batch on every cycle.
         "queue.buffering.max.messages": 0,
         "queue.buffering.max.kbytes": 2**31 - 1,
         **{theirs: shared[ours] for ours, theirs in CONFLUENT_NAMES.items() if ours in shared},

@@ -7,18 +7,18 @@ from opentelemetry.trace import SpanKind
 from outbox import tracing
 from outbox.conf import options
 from outbox.errors import Unavailable
-from outbox.heartbeats import pulse
 from outbox.models import Heartbeat
 from outbox.relay import queries, stranded
 from outbox.relay.producers import Refused, TopicRefused
 from outbox.relay.publisher import Publisher
 from outbox.relay.queries import Outgoing
+from outbox.runtime.heartbeats import heartbeat_of
 from outbox.transactions import atomic_with
 
 logger = logging.getLogger(__name__)
 
-# Seconds after which a pass starts no further wave, so that one busy aggregate cannot hog its shards.
-PASS_BUDGET = 1.0
+# Seconds after which a cycle starts no further send round, so that one busy aggregate cannot hog its shards.
+CYCLE_BUDGET = 1.0
 
 
 class Relay:
@@ -26,9 +26,9 @@ class Relay:
 
     def __init__(self, using: str) -> None:
         self.using = using
-        self.behind = False  # Whether the last pass may have left events that it could have sent.
+        self.behind = False  # Whether the last cycle may have left events that it could have sent.
         self._publisher = Publisher()
-        self._pulse = pulse(Heartbeat.RELAY, using)
+        self._heartbeat = heartbeat_of(Heartbeat.RELAY, using)
         self._next_requeue = 0.0
 
     def run_once(self) -> int:
@@ -43,28 +43,28 @@ class Relay:
         self.behind = more or settled < len(events)
         if outage:
             raise outage  # Only now, so that what Kafka did acknowledge stays marked as sent.
-        self._pulse.beat()
+        self._heartbeat.beat()
         return settled
 
     def close(self) -> None:
         self._publisher.close()
 
     def _send(self, events: list[Outgoing]) -> tuple[int, Unavailable | None]:
-        """Send in waves that hold one event of each aggregate.
+        """Send in rounds that hold one event of each aggregate.
 
         After a failed record, the client can still deliver later ones. So an event is never in flight until Kafka has
         acknowledged its predecessor.
         """
-        lines: dict[tuple[str, bytes], deque[Outgoing]] = defaultdict(deque)
+        queues: dict[tuple[str, bytes], deque[Outgoing]] = defaultdict(deque)
         for event in events:
-            lines[event.topic, event.key].append(event)
-        waiting = list(lines.values())
+            queues[event.topic, event.key].append(event)
+        waiting = list(queues.values())
         sent, refused, outage = [], 0, None
-        deadline = time.monotonic() + PASS_BUDGET
+        deadline = time.monotonic() + CYCLE_BUDGET
         while waiting and not outage and time.monotonic() < deadline:
-            wave = [line.popleft() for line in waiting]
+            in_flight = [queue.popleft() for queue in waiting]
             started, traced = time.time_ns(), tracing.is_on()
-            for line, event, outcome in zip(waiting, wave, self._publisher.send(wave), strict=True):
+            for queue, event, outcome in zip(waiting, in_flight, self._publisher.send(in_flight), strict=True):
                 if outcome is None:
                     sent.append(event)
                     if traced:
@@ -75,13 +75,13 @@ class Relay:
                         self.using, event, str(outcome), its_fault=not isinstance(outcome, TopicRefused)
                     )
                     refused += 1
-                    line.clear()
+                    queue.clear()
                 else:
                     outage = outcome
-            waiting = [line for line in waiting if line]
+            waiting = [queue for queue in waiting if queue]
         if sent:
             queries.mark_sent(self.using, sent)
-        self._pulse.count(events=len(sent), failures=refused)
+        self._heartbeat.count(events=len(sent), failures=refused)
         return len(sent) + refused, outage
 
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from kafka import KafkaProducer, errors
 from kafka.producer.future import FutureRecordMetadata
 
-from outbox import broker
 from outbox.conf import options
 from outbox.errors import Unavailable
+from outbox.kafka import broker, internals
 from outbox.relay.producers import BATCH_BYTES, Outcome, Refused, TopicRefused, max_request_bytes
 from outbox.relay.queries import Outgoing
 
@@ -39,8 +39,7 @@ class KafkaPythonProducer:
                 metrics_enabled=False,
             )
         )
-        # As an option of the client, this does not reach the part that asks for metadata.
-        self._kafka._metadata.config["allow_auto_create_topics"] = options().create_topics
+        internals.allow_topic_creation(self._kafka, allowed=options().create_topics)
 
     def look_up(self, topic: str) -> Outcome:
         try:

@@ -1,8 +1,8 @@
 from outbox.conf import options
-from outbox.debezium.witness import Witness
+from outbox.debezium.tracker import DeliveryTracker
 from outbox.relay.core import Relay
 
 
-def relay_for(using: str) -> Relay | Witness:
+def relay_for(using: str) -> Relay | DeliveryTracker:
     """What `run_relay` and the beat task drive."""
-    return Witness(using) if options().relay == "debezium" else Relay(using)
+    return DeliveryTracker(using) if options().relay == "debezium" else Relay(using)

@@ -1,10 +1,9 @@
 import threading
 import time
 
-from outbox import broker, kafka_options
 from outbox.conf import options
 from outbox.errors import Unavailable
-from outbox.relay import producers
+from outbox.kafka import broker, kafka_options
 from outbox.relay.producers import Outcome, Producer, Refused, TopicRefused
 from outbox.relay.queries import Outgoing
 
@@ -40,7 +39,7 @@ class Publisher:
                 producer.close()
 
     def _connect(self) -> Producer:
-        self._producer = producer = producers.connect()
+        self._producer = producer = connect()
         threading.Thread(target=self._watch, args=[producer], name="outbox-producer-watcher", daemon=True).start()
         return producer
 
@@ -91,3 +90,14 @@ class Publisher:
 
 def _has_outage(outcomes: list[Outcome]) -> bool:
     return any(isinstance(outcome, Unavailable) for outcome in filter(None, outcomes))
+
+
+def connect() -> Producer:
+    """Only the chosen client is imported, since confluent-kafka is optional."""
+    if options().publisher == "confluent-kafka":
+        from outbox.relay.confluent import ConfluentProducer
+
+        return ConfluentProducer()
+    from outbox.relay.kafka_python import KafkaPythonProducer
+
+    return KafkaPythonProducer()

@@ -11,72 +11,44 @@ import psycopg
 from django.db import connections
 from django.utils import timezone
 
-from outbox import prepared
 from outbox.conf import options
+from outbox.db import prepared
 from outbox.errors import next_try, storable
-from outbox.events import DISCARDED
+from outbox.messages.events import DISCARDED
 from outbox.models import OutboxEvent
-from outbox.publishing import SHARDS
+from outbox.publishing.backlog import LOCK_SPACE, SHARD_QUEUE
+from outbox.publishing.writing import SHARDS
 
-# Half, so that a backlog keeps two passes busy while each still has many aggregates to send side by side.
-SHARDS_PER_PASS = SHARDS // 2
-# A pass reads about this much, however large the payloads are, but always the first event of each of its shards.
-BYTES_PER_PASS = 16 * 2**20
+# Half, so that a backlog keeps two cycles busy while each still has many aggregates to send side by side.
+SHARDS_PER_CYCLE = SHARDS // 2
+# A cycle reads about this much, however large the payloads are, but always the first event of each of its shards.
+BYTES_PER_CYCLE = 16 * 2**20
 TOPIC_RETRY_INTERVAL = timedelta(seconds=10)
 BYTEA_OID = 17
 _HEADER_NAMES = tuple(OutboxEvent.HEADERS)
-LOCK_SPACE = int.from_bytes(b"obox")
 
 SETTINGS = (
     "transaction_isolation = 'read committed'",  # The read has to see what its shards' last holder has marked.
-    "synchronous_commit = off",  # A mark that a crash undoes only sends its event again.
+    "synchronous_commit = off",  # If a crash undoes the marking, the event is only sent again.
     "plan_cache_mode = force_generic_plan",  # No parameter would change a plan.
     "jit = off",
 )
 
-_SENDABLE = """
-    status = 'PENDING' AND NOT EXISTS (
-        SELECT FROM outbox_event refused
-        WHERE refused.status = 'REFUSED'
-          AND (refused.aggregate_id, refused.topic) = (event.aggregate_id, event.topic)
-          AND (refused.aggregate_type = event.aggregate_type OR event.topic <> '')
-          AND refused.sequence < event.sequence
-    )
-"""
+# A shard has two numbers: one for its plain rows, and that plus SHARDS for the others. An aggregate may have both.
 
-# With a plain "shard = number", the planner may walk the whole primary key in search of a shard that has nothing.
-_LINE = f"outbox_event event WHERE shard BETWEEN number AND number AND {_SENDABLE} ORDER BY shard, position"
-
-_HEADS = f"""
-    generate_series(0, {2 * SHARDS - 1}) number,
-    LATERAL (SELECT position, created_at, queued_at FROM {_LINE} LIMIT 1) head
-"""
-
-# An event that is queued again has waited only since then. It goes to the head of its shard, and may hide older ones.
-_OLDEST = f"""
-    SELECT clock_timestamp() - min(CASE WHEN head.queued_at IS NULL THEN head.created_at ELSE (
-        SELECT min(since) FROM (SELECT coalesce(queued_at, created_at) AS since FROM {_LINE} LIMIT 200) behind
-    ) END) FROM {_HEADS}
-"""
-
-PENDING_SAMPLE = f"""
-    SELECT event.* FROM generate_series(0, {2 * SHARDS - 1}) number,
-    LATERAL (SELECT position, aggregate_type, topic, created_at FROM {_LINE} LIMIT 20) event
-"""
-
-# Relays claim whole shards of aggregates. If they claimed rows, two could hold events of one aggregate and swap them.
-# MATERIALIZED keeps the lock out of the sort, which would otherwise take it on every shard.
+# Step 1 locks the shards whose events have waited longest. If relays claimed rows, two could hold events of one
+# aggregate and swap them. MATERIALIZED keeps the lock out of the sort, which would otherwise take it on every shard.
 _CLAIM = f"""
     WITH busy AS MATERIALIZED (
-        SELECT mod(number, {SHARDS}) AS number FROM {_HEADS} GROUP BY 1 ORDER BY min(head.position)
+        SELECT mod(number, {SHARDS}) AS number
+        FROM generate_series(0, {2 * SHARDS - 1}) number, LATERAL (SELECT position FROM {SHARD_QUEUE} LIMIT 1) head
+        GROUP BY 1 ORDER BY min(head.position)
     )
-    SELECT number FROM busy WHERE pg_try_advisory_xact_lock({LOCK_SPACE}, number) LIMIT {SHARDS_PER_PASS}
+    SELECT number FROM busy WHERE pg_try_advisory_xact_lock({LOCK_SPACE}, number) LIMIT {SHARDS_PER_CYCLE}
 """
 
-_HEADER_BYTES = f"CASE WHEN shard < {SHARDS} THEN 0 ELSE octet_length(extra_headers::text) END"
-
-# A shard has two numbers, one for plain rows and one for the others, and an aggregate may have rows under both.
-# The limit is no parameter, since a plan that did not know it might sort a shard's whole backlog.
+# Step 2 reads the oldest events of each claimed shard, up to a count and a running total of bytes.
+# The count is no parameter, since a plan that did not know it might sort a shard's whole backlog.
 _READ = f"""
     SELECT position, attempts, discarded, coalesce(nullif(topic, ''), %s || aggregate_type), aggregate_id, payload,
            nullif(extra_headers, '{{{{}}}}')::text, bytes,
@@ -84,21 +56,31 @@ _READ = f"""
     FROM unnest(%s::int[]) claimed, LATERAL (
         SELECT *, sum(size) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) AS bytes
         FROM unnest(ARRAY[claimed, claimed + {SHARDS}]) number, LATERAL (
-            SELECT *, coalesce(octet_length(payload), 0) + {_HEADER_BYTES} AS size FROM {_LINE} LIMIT {{limit}}
+            SELECT *, coalesce(octet_length(payload), 0)
+                    + CASE WHEN shard < {SHARDS} THEN 0 ELSE octet_length(extra_headers::text) END AS size
+            FROM {SHARD_QUEUE} LIMIT {{limit}}
         ) event
         ORDER BY position LIMIT {{limit}}
     ) event
     WHERE bytes - size < %s
 """
 
+# Step 3 marks or deletes what Kafka has acknowledged.
 # A republished row keeps its first time, so that it cannot outlive the processed ids that guard against it.
 _MARK_SENT = """
     UPDATE outbox_event SET status = 'PROCESSED', sent_at = coalesce(sent_at, statement_timestamp())
     WHERE position = ANY(%b::bigint[])
 """
-
-
 _DELETE_SENT = "DELETE FROM outbox_event WHERE position = ANY(%b::bigint[])"
+
+# An event that is queued again has waited only since then. It goes to the head of its shard, and may hide older ones.
+_OLDEST = f"""
+    SELECT clock_timestamp() - min(CASE WHEN head.queued_at IS NULL THEN head.created_at ELSE (
+        SELECT min(since) FROM (SELECT coalesce(queued_at, created_at) AS since FROM {SHARD_QUEUE} LIMIT 200) behind
+    ) END)
+    FROM generate_series(0, {2 * SHARDS - 1}) number,
+    LATERAL (SELECT created_at, queued_at FROM {SHARD_QUEUE} LIMIT 1) head
+"""
 
 
 class Outgoing(msgspec.Struct, gc=False):
@@ -120,7 +102,7 @@ def claim(using: str, limit: int) -> Batch:
     with _bytes_cursor(using) as sql:
         if not (shards := [number for (number,) in sql.execute(_CLAIM)]):
             return Batch([], more=False)
-        each, room = max(limit // len(shards), 1), BYTES_PER_PASS // len(shards)
+        each, room = max(limit // len(shards), 1), BYTES_PER_CYCLE // len(shards)
         # A second statement, because the first one's snapshot may predate the last holder's commit.
         rows = sql.execute(_READ.format(limit=each), [options().topic_prefix, shards, room]).fetchall()
     rows.sort(key=itemgetter(0))
@@ -134,7 +116,7 @@ def claim(using: str, limit: int) -> Batch:
             headers += sorted((name, value.encode()) for name, value in msgspec.json.decode(extra).items())
         events.append(Outgoing(position, attempts, topic.decode(), key, payload, headers))
     full = len(events) >= each or any(row[7] >= room for row in rows)
-    return Batch(events, more=full or len(shards) == SHARDS_PER_PASS)
+    return Batch(events, more=full or len(shards) == SHARDS_PER_CYCLE)
 
 
 def mark_sent(using: str, events: list[Outgoing]) -> None:
@@ -152,7 +134,7 @@ def mark_refused(using: str, event: Outgoing, reason: str, *, its_fault: bool) -
 
 
 def requeue_due(using: str) -> None:
-    """Put refused events back in line once their retry is due."""
+    """Put refused events back in the queue once their retry is due."""
     with connections[using].cursor() as sql:
         sql.execute(
             "UPDATE outbox_event SET status = 'PENDING', retry_at = NULL WHERE status = 'REFUSED' AND retry_at <= %s",

@@ -8,15 +8,15 @@ from functools import partial
 
 from django.db import connections
 
-from outbox import heartbeats
 from outbox.conf import options
-from outbox.heartbeats import pulse
 from outbox.models import Heartbeat
-from outbox.pacing import Pacer
+from outbox.publishing.wakeups import Listener
 from outbox.relay.core import Relay
 from outbox.relay.modes import relay_for
-from outbox.wakeups import Listener
-from outbox.workers import repeat, side_by_side
+from outbox.runtime import heartbeats
+from outbox.runtime.heartbeats import heartbeat_of
+from outbox.runtime.pacing import Pacer
+from outbox.runtime.workers import repeat, side_by_side
 
 
 def serve(aliases: list[str], stop: threading.Event) -> None:
@@ -31,7 +31,7 @@ def serve(aliases: list[str], stop: threading.Event) -> None:
 
 
 def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:
-    pacer, own = Pacer(), pulse(Heartbeat.RUN_RELAY, using)
+    pacer, own = Pacer(), heartbeat_of(Heartbeat.RUN_RELAY, using)
     with closing(relay_for(using)) as relay, closing(Listener(using)) as wakeups:
 
         def step() -> None:
@@ -55,17 +55,17 @@ def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:
                 own.beat()
 
         try:
-            repeat(step, worker=f"The relay of {using}", stop=stop, pulse=own)
+            repeat(step, worker=f"The relay of {using}", stop=stop, heartbeat=own)
         finally:
             backlog.set()  # So that the helper sees the stop.
 
 
 def _help(using: str, backlog: threading.Event, stop: threading.Event) -> None:
-    """A pass waits in turn for PostgreSQL and for Kafka. During a backlog, this second relay uses those waits."""
+    """A cycle waits in turn for PostgreSQL and for Kafka. During a backlog, this second relay uses those waits."""
     with closing(Relay(using)) as relay:
 
         def step() -> None:
-            # Stops only after an empty pass: the lead may have gone to sleep because this one held the shards.
+            # Stops only after an empty cycle: the lead may have gone to sleep because this one held the shards.
             if not relay.run_once():
                 backlog.clear()
                 connections[using].close()  # In a small pool, an idle helper would hold what the lead needs.

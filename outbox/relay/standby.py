@@ -8,11 +8,11 @@ from django.db import connections
 
 from outbox.conf import options
 from outbox.errors import is_outage
-from outbox.heartbeats import INTERVAL, seconds_since
 from outbox.models import Heartbeat
+from outbox.publishing.wakeups import Listener
 from outbox.relay.modes import relay_for
-from outbox.wakeups import Listener
-from outbox.workers import OutageLog
+from outbox.runtime.heartbeats import INTERVAL, seconds_since
+from outbox.runtime.workers import OutageLog
 
 TICK_BUDGET = 5.0  # Seconds. The next tick carries on with a longer backlog.
 SLACK = 1.0  # By which a heartbeat may be late.

@@ -1,6 +1,6 @@
 """Today's messages and jobs beside their saved versions, in `SCHEMAS_DIR/AGGREGATE.TYPE/` and `SCHEMAS_DIR/job.NAME/`.
 
-A version holds where a message goes and, for JSON, its fields. An Avro message has its fields in `outbox.avro.history`,
+A version holds where a message goes and, for JSON, its fields. An Avro message has its fields in `avro_history`,
 and the rest beside them, in `route/`.
 """
 
@@ -13,12 +13,12 @@ from urllib.parse import quote
 from django.conf import settings
 from django.utils.module_loading import autodiscover_modules
 
-from outbox import codecs, events
-from outbox.avro.schemas import SchemaError
 from outbox.conf import options
-from outbox.events import BaseMessage
 from outbox.jobs import declaring
-from outbox.messages import streams
+from outbox.kafka import streams
+from outbox.messages import codecs, events
+from outbox.messages.avro.schemas import SchemaError
+from outbox.messages.events import BaseMessage
 from outbox.messages.upgrades import Upgrade
 from outbox.messages.values import Unfit
 from outbox.schemas import changes, shapes, trials, versions

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from outbox.avro.schemas import SchemaError, fingerprint
+from outbox.messages.avro.schemas import SchemaError, fingerprint
 
 Version = dict[str, Any]
 

@@ -27,7 +27,7 @@ class Point:
 
 
 # Waking the relay is the first thing that follows the commit of an event.
-_AFTER_COMMIT = "outbox.wakeups._Wakeup.__call__"
+_AFTER_COMMIT = "outbox.publishing.wakeups._Wakeup.__call__"
 
 POINTS = {
     "before-order-commit": Point("web", "orders.checkout.publish"),
@@ -80,7 +80,7 @@ def install() -> None:
 
 
 def _trapped(function: Callable[..., Any], point: Point, trap: Trap) -> Callable[..., Any]:
-    from outbox import flows  # The suite itself runs without Django.
+    from outbox.messages import flows  # The suite itself runs without Django.
 
     def reach() -> None:
         if not point.step or point.step == getattr(flows.current.get(), "name", ""):

@@ -20,7 +20,8 @@ def _send_directly(*, after_commit: bool) -> None:
     from django.db import transaction
     from kafka import KafkaProducer
 
-    from outbox import broker, publish
+    from outbox import publish
+    from outbox.kafka import broker
     from outbox.models import OutboxEvent
 
     producer = cache(lambda: KafkaProducer(**broker.client_options(acks="all")))
@@ -45,11 +46,11 @@ def _send_directly(*, after_commit: bool) -> None:
 
 def _skip_the_duplicate_check() -> None:
     """Consumers look neither at the ids that they have processed nor at sequence numbers."""
-    from outbox.inbox import duplicates, ledger, rules
+    from outbox.inbox import duplicates, rules, store
 
     patch.object(duplicates.Duplicates, "check_in", lambda self, message: None).start()
-    patch.object(rules, "turn", lambda message, line, **_: rules.Turn.NOW).start()
-    patch.object(ledger, "_RECORD", f"{ledger._RECORD} ON CONFLICT DO NOTHING").start()
+    patch.object(rules, "decide", lambda message, cursor, **_: rules.Decision.NOW).start()
+    patch.object(store, "_RECORD", f"{store._RECORD} ON CONFLICT DO NOTHING").start()
 
 
 def _commit_offsets_first() -> None:

@@ -13,9 +13,11 @@ from config.services import SERVICES
 from inventory.services import sell
 from operations.audit import databases
 from orders.services import request_cancellation
-from outbox import PermanentError, broker, repair, retention
+from outbox import PermanentError
 from outbox.inbox.records import Record
+from outbox.kafka import broker
 from outbox.models import OutboxEvent, ParkedMessage, ProcessedEvent
+from outbox.repair import repairs, retention
 from tests.audit.world import MARKS, about, audit, open_world, sql
 from tests.support import kafka
 from tests.support.waiting import eventually
@@ -67,13 +69,13 @@ def live(world):
     with patch("inventory.services.sell", side_effect=PermanentError("broken")):
         world.settle()
     yield "parked", (parked, audit())
-    repair.discard(ParkedMessage.objects.using("inventory").all())
+    repairs.discard(ParkedMessage.objects.using("inventory").all())
     yield "discarded", (parked, audit())
 
     refused = world.order()
     sql("orders", "UPDATE outbox_event SET status = 'REFUSED' WHERE aggregate_id = %s", refused)
     yield "refused", (refused, audit())
-    repair.resend_refused(OutboxEvent.objects.using("orders").all())
+    repairs.resend_refused(OutboxEvent.objects.using("orders").all())
     world.settle()
 
     # The purge takes the record of the discard too, so the operator first does by hand what was discarded.

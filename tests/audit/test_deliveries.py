@@ -7,8 +7,8 @@ import pytest
 from django.utils import timezone
 
 from inventory.models import Product, StockDelivery
-from outbox import repair
 from outbox.models import ParkedMessage
+from outbox.repair import repairs
 from tests.audit.world import MARKS, about, audit, open_world, run, sql
 
 pytestmark = MARKS
@@ -36,7 +36,7 @@ def live(world):
     world.deliver("senseless", quantity=0)
     world.settle()
     yield "parked", audit()
-    repair.discard(ParkedMessage.objects.using("inventory").all())
+    repairs.discard(ParkedMessage.objects.using("inventory").all())
     yield "discarded", audit()
 
     world.lost.add(("inventory-warehouse", "offset first"))

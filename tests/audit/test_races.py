@@ -6,8 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from operations.audit import databases
-from outbox import consumers
-from outbox.inbox import batches
+from outbox.inbox import batches, consumers
 from outbox.models import ParkedMessage
 from tests.audit.world import MARKS, audit, open_world, sql
 

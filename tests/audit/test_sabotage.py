@@ -10,9 +10,9 @@ from config.services import SERVICES
 from inventory.models import Product
 from notifications.models import Mail
 from orders.models import Order
-from outbox import broker
-from outbox.inbox import duplicates, ledger, rules
+from outbox.inbox import duplicates, rules, store
 from outbox.inbox.records import Record
+from outbox.kafka import broker
 from outbox.models import OutboxEvent
 from payments import gateway
 from tests.audit.world import MARKS, about, audit, open_world, sql
@@ -71,8 +71,8 @@ def check_no_duplicates(world):
 def no_duplicate_check():
     with (
         patch.object(duplicates.Duplicates, "check_in", return_value=None),
-        patch.object(rules, "turn", return_value=rules.Turn.NOW),
-        patch.object(ledger, "_RECORD", ledger._RECORD + " ON CONFLICT DO NOTHING"),  # Or its key refuses the batch.
+        patch.object(rules, "decide", return_value=rules.Decision.NOW),
+        patch.object(store, "_RECORD", store._RECORD + " ON CONFLICT DO NOTHING"),  # Or its key refuses the batch.
     ):
         yield
 

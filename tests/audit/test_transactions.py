@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from kafka import KafkaProducer
 
-from outbox import broker
+from outbox.kafka import broker
 from tests.audit.world import MARKS, about, audit, open_world, sql
 from tests.support import kafka
 from tests.support.waiting import eventually

@@ -21,10 +21,10 @@ from inventory.handlers import warehouse_consumer
 from inventory.services import put_product
 from orders.checkout import place_order
 from orders.pricing import Item
-from outbox import broker, consumers, events
-from outbox.inbox import batches, offsets
+from outbox.inbox import batches, consumers, offsets
 from outbox.inbox.records import Record
-from outbox.messages import streams
+from outbox.kafka import broker, streams
+from outbox.messages import events
 from outbox.models import Offset
 from outbox.relay.core import Relay
 from outbox.testing import advance_time, run_jobs
@@ -88,7 +88,7 @@ class World:
         eventually(at_end, interval=0)
         self.records += new
         for consumer in (consumers.registry[name] for name in CONSUMERS):
-            for topic in broker.topics_of(consumer):
+            for topic in consumer._topics():
                 if mine := [record for record in new if record.topic == topic]:
                     row, _ = Offset.objects.using(consumer.using).get_or_create(
                         consumer=consumer.name, topic=topic, partition=0, defaults={"next_offset": 0}

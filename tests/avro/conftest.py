@@ -7,7 +7,8 @@ from textwrap import dedent
 import pytest
 from django.core.management import call_command
 
-from outbox import consumers, events, flows
+from outbox.inbox import consumers
+from outbox.messages import events, flows
 from tests.avro.their_registry import Registry
 from tests.avro.their_topic import Topic
 

@@ -7,8 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from outbox import PermanentError, Unavailable, codecs
-from outbox.conf import databases
+from outbox import PermanentError, Unavailable
+from outbox.db.aliases import databases
+from outbox.messages import codecs
 
 pytestmark = pytest.mark.django_db(databases=databases())
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import pytest
 from confluent_kafka import schema_registry as confluent
 
-from outbox import checks
+from outbox.checks import project as checks
 from outbox.conf import options
 from outbox.inbox import envelopes
 from outbox.inbox.records import Record

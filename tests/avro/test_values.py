@@ -22,9 +22,10 @@ from freezegun import freeze_time
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outbox import codecs, events
-from outbox.avro import Digits, registry, writing
-from outbox.avro.schemas import SchemaError, derive, fingerprint
+from outbox.avro import Digits
+from outbox.messages import codecs, events
+from outbox.messages.avro import registry, writing
+from outbox.messages.avro.schemas import SchemaError, derive, fingerprint
 from tests.outbox.values import (
     NOON,
     Address,

@@ -16,10 +16,13 @@ from django.db import transaction
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outbox import Consumer, PermanentError, Unavailable, broker, codecs, publish
-from outbox.conf import databases, options
+from outbox import Consumer, PermanentError, Unavailable, publish
+from outbox.conf import options
+from outbox.db.aliases import databases
 from outbox.inbox import batches
 from outbox.inbox.records import Record
+from outbox.kafka import broker
+from outbox.messages import codecs
 from outbox.models import Offset, OutboxEvent, ParkedMessage
 from stack.proxy import Proxy
 from tests.avro.answers import answering

@@ -2,8 +2,7 @@ import pytest
 from django.contrib.auth.models import Permission
 from django.db import transaction
 
-from outbox import consumers
-from outbox.inbox import envelopes
+from outbox.inbox import consumers, envelopes
 from outbox.inbox.delivery import Delivery
 from tests.outbox import tally
 
@@ -21,7 +20,7 @@ def receive():
     def receive(*records):
         messages = envelopes.read(consumer, list(records))
         with transaction.atomic(using=tally.DB):
-            Delivery.receive(consumer, messages, guarded=True).ledger.save()
+            Delivery.receive(consumer, messages, guarded=True).store.save()
 
     yield receive
     del consumers.registry["tally"]

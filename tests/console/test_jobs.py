@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 from orders.services import close_window
-from outbox import PermanentError, flows
+from outbox import PermanentError
+from outbox.messages import flows
 from outbox.models import OutboxEvent
 from outbox.monitoring.flowmap.diagram import draw
 from shipping import carrier

@@ -25,7 +25,8 @@ from contextlib import closing
 from django.conf import settings
 from django.core.management import call_command
 from django.db import transaction
-from outbox import publish, repair
+from outbox import publish
+from outbox.repair import repairs
 from outbox.models import OutboxEvent
 from outbox.relay.core import Relay
 from sales.messages import OrderErased, OrderPlaced
@@ -127,7 +128,7 @@ def test_a_republished_tombstone_is_the_same_and_a_discarded_one_is_a_placeholde
 
     run("""
 mine = rows.filter(aggregate_id="1")
-repair.republish(mine)
+repairs.republish(mine)
 mine.update(status="REFUSED")
 """)
     eventually(lambda: len(read(shop, b"1")) == 2)
@@ -135,7 +136,7 @@ mine.update(status="REFUSED")
         run("""
 from outbox.debezium.queries import reinsert
 mine = rows.filter(aggregate_id="1")
-repair.resend_refused(mine, as_placeholder=True)
+repairs.resend_refused(mine, as_placeholder=True)
 reinsert("shipping", [mine.get().position])
 """)
         eventually(lambda: len(read(shop, b"1")) == 3)
@@ -151,7 +152,7 @@ def test_a_header_that_the_connector_lacks_is_refused_and_if_it_is_written_all_t
     assert "lacks 'tenant'. List every name in OUTBOX['DEBEZIUM']['HEADERS']" in refusal.stderr
 
     run("""
-from outbox.debezium import routes
+from outbox.publishing import routes
 routes.require_sendable = lambda *_: None  # Like a process that asked before the name was taken away.
 write(OrderErased(2), tenant="acme")
 """)

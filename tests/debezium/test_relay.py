@@ -179,7 +179,9 @@ def test_a_slot_that_is_dropped_while_orders_arrive_is_never_healthy_until_it_is
 
 
 def test_a_pending_event_that_the_slot_has_passed_is_sent_again(shop):
-    shop.stack.stop("beat")  # Its witness reads by itself, and could still come upon the first copy and accept that.
+    shop.stack.stop(
+        "beat"
+    )  # Its delivery tracker reads by itself, and could still come upon the first copy and accept that.
     try:
         order = shop.order(shop.new_product(on_hand=0))
         eventually(lambda: shop.outcome(order) and not unsent(shop))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from outbox import events
-from outbox.flows import Step
+from outbox.messages import events
+from outbox.messages.flows import Step
 
 EVENTS = {
     "orders": "OrderCreated OrderConfirmed OrderCancelled OrderCompleted",

@@ -1,4 +1,5 @@
-from itertools import combinations, pairwise
+import sys
+from itertools import combinations
 from xml.etree import ElementTree
 
 from hypothesis import given, settings
@@ -10,7 +11,7 @@ from tests.console.conftest import allowed  # noqa: F401
 from tests.flowmap import saga
 
 PAGE = "/admin/operations/flows/"
-NAMES = list("abcdefgh")
+NAMES = [*"abcdef", "<g>", 'h" -> "a']
 
 
 def labels(svg, shape):
@@ -19,16 +20,31 @@ def labels(svg, shape):
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from(NAMES), st.sampled_from(NAMES)), unique=True, max_size=14))
-def test_in_any_graph_no_box_covers_another_or_a_line(edges):
-    layout = arrange({name: 60 + 20 * n for n, name in enumerate(NAMES)}, edges)
+def test_in_any_graph_no_box_covers_another_and_each_arrow_joins_its_two(edges):
+    sizes = {name: (60 + 20 * n, 44) for n, name in enumerate(NAMES)}
+    layout = arrange(sizes, edges)
 
-    slots = {*layout.nodes.values(), *(slot for route in layout.routes.values() for slot in route)}
-    for a, b in combinations(slots, 2):
-        assert a.row != b.row or abs(a.x - b.x) > (a.width + b.width) / 2
-    for edge in (edge for edge in edges if edge[0] != edge[1]):
-        route = layout.routes[edge]
-        assert {route[0], route[-1]} == {layout.nodes[name] for name in edge}
-        assert all(lower.row == upper.row + 1 for upper, lower in pairwise(route))
+    def distance(point, name):
+        return max(abs(point[axis] - layout.centres[name][axis]) - sizes[name][axis] / 2 for axis in (0, 1))
+
+    for a, b in combinations(NAMES, 2):
+        assert distance(layout.centres[a], b) >= 22
+    for source, target in edges:
+        start, *_, tip = layout.curves[source, target]
+        assert max(abs(distance(start, source)), abs(distance(tip, target))) < 3
+
+
+def test_a_project_with_nothing_declared_has_an_empty_map():
+    assert ElementTree.fromstring(draw([])).findall("{*}path") == []
+
+
+def test_without_graphviz_the_page_has_its_table_and_names_the_extra(db, allowed, monkeypatch):  # noqa: F811
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+
+    page = allowed("view_outboxevent").get(PAGE).text
+
+    assert "orderbox-outbox[flowmap]" in page
+    assert 'id="order.OrderCreated"' in page
 
 
 def test_a_saga_shows_its_commands_and_cycles_and_fits_a_page():

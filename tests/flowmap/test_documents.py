@@ -8,7 +8,7 @@ import yaml
 from django.core.management import CommandError, call_command
 
 from operations.management.commands import flows as command
-from outbox import flows
+from outbox.messages import flows
 from outbox.models import OutboxEvent
 from outbox.monitoring.flowmap import asyncapi
 

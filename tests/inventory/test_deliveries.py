@@ -8,10 +8,11 @@ from inventory import catalogue, services
 from inventory.handlers import cache_consumer, warehouse_consumer
 from inventory.models import MAX_ON_HAND, Product, StockDelivery
 from inventory.warehouse import TOPIC
-from outbox import Unavailable, repair, retention
+from outbox import Unavailable
 from outbox.inbox import batches
 from outbox.inbox.records import Record
 from outbox.models import Offset, ParkedMessage, ProcessedEvent
+from outbox.repair import repairs, retention
 from outbox.testing import deliver, deliver_record, published
 from stack import warehouse
 from tests.inventory.shop import available, body, stock
@@ -37,7 +38,7 @@ def arrive(*values, key=None):
 
 
 def retry():
-    repair.retry(PARKED.all())
+    repairs.retry(PARKED.all())
     eventually(lambda: not batches.retry_due(warehouse_consumer) and not PARKED.filter(state="scheduled"))
 
 

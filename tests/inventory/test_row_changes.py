@@ -8,9 +8,9 @@ from django.db import connections
 
 from inventory import catalogue
 from inventory.handlers import cache_consumer
-from outbox import broker
 from outbox.inbox import batches
 from outbox.inbox.records import Record
+from outbox.kafka import broker
 from outbox.models import Offset, ParkedMessage
 from tests.inventory.shop import stock
 

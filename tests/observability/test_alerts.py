@@ -9,7 +9,7 @@ import yaml
 from django.core.management import call_command
 
 from outbox.monitoring import hooks
-from outbox.monitoring.metrics.catalogue import COUNTERS, GAUGES
+from outbox.monitoring.catalogue import COUNTERS, GAUGES
 
 ROOT = Path(__file__).parents[2]
 RULES = [it for group in yaml.safe_load((ROOT / "deploy/alerts.yml").read_text())["groups"] for it in group["rules"]]

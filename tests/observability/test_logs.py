@@ -8,9 +8,10 @@ import pytest
 
 from contracts.payments import PaymentAuthorized
 from orders.handlers import consumer
-from outbox import broker, tracing
+from outbox import tracing
 from outbox.inbox import batches
 from outbox.inbox.records import Record
+from outbox.kafka import broker
 from outbox.models import Offset
 from stack.logs import readable
 

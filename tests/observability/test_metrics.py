@@ -7,10 +7,11 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from outbox import broker, consumers
+from outbox.inbox import consumers
+from outbox.kafka import broker
 from outbox.models import Heartbeat, MissedRange, OutboxEvent, ParkedMessage, SkipCount
 from outbox.monitoring import hooks
-from outbox.monitoring.metrics.catalogue import COUNTERS, GAUGES
+from outbox.monitoring.catalogue import COUNTERS, GAUGES
 from outbox.relay.core import Relay
 from payments.models import Payment
 from stack.proxy import Proxy
@@ -114,7 +115,7 @@ def test_an_unanswered_refund_is_counted_and_on_the_overview(staff, customer, ad
 def test_lag_is_what_kafka_holds_and_a_consumer_has_not_read(staff, customer):
     shop.stock(KETTLE="24.99")
     shop.place(customer), shop.place(customer)
-    broker.create_topics(broker.topics_of(consumers.registry["payments"]))
+    broker.create_topics(consumers.registry["payments"]._topics())
     relay = Relay("orders")
     try:
         eventually(lambda: not relay.run_once())

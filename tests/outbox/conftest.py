@@ -4,10 +4,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from outbox import broker, consumers, endings, events, flows
-from outbox.inbox import batches
+from outbox import endings
+from outbox.inbox import batches, consumers
 from outbox.inbox.reader import Reader
 from outbox.jobs import declaring
+from outbox.kafka import broker
+from outbox.messages import events, flows
 from outbox.models import Offset
 from outbox.monitoring import hooks
 from outbox.relay.core import Relay

@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
-from outbox import broker
 from outbox.inbox.records import Record
+from outbox.kafka import broker
 
 
 @dataclass

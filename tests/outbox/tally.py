@@ -12,7 +12,8 @@ import msgspec
 from django.core.management import execute_from_command_line
 from django.db import connections, transaction
 
-from outbox import Consumer, Event, PermanentError, Unavailable, broker, publish
+from outbox import Consumer, Event, PermanentError, Unavailable, publish
+from outbox.kafka import broker
 
 DB = "orders"
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)

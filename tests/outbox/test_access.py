@@ -12,13 +12,14 @@ from django.core.management import CommandError, call_command
 from kafka.admin import ConfigResource
 from kafka.consumer.fetcher import Fetcher
 
-from outbox import broker, heartbeats
 from outbox.conf import options
 from outbox.errors import Unavailable
 from outbox.inbox import lag
 from outbox.inbox.reader import Reader
+from outbox.kafka import broker
 from outbox.models import Heartbeat, OutboxEvent
-from outbox.relay import producers
+from outbox.relay.publisher import connect as connect_producer
+from outbox.runtime import heartbeats
 from tests.outbox import foreign, guarded, tally
 from tests.outbox.foreign import Reading, reading
 from tests.outbox.tally import DB, Counted, effects, record, total, write
@@ -76,7 +77,7 @@ def _as_documented(cluster, configure, monkeypatch):
     )
     cluster.grant(*(acl(*row) for row in ROWS))
     monkeypatch.setattr(heartbeats, "INTERVAL", 0)
-    monkeypatch.setattr("outbox.inbox.member.DENIED_RETRY_INTERVAL", 0.2)
+    monkeypatch.setattr("outbox.kafka.internals.DENIED_RETRY_INTERVAL", 0.2)
     monkeypatch.setattr("outbox.relay.queries.TOPIC_RETRY_INTERVAL", timedelta(0))
 
 
@@ -267,7 +268,7 @@ def test_without_create_topics_not_even_a_willing_broker_creates_one(
     write(Counted("ours", 1))
 
     def ask_for(name):
-        with suppress(Unavailable), closing(producers.connect()) as producer:
+        with suppress(Unavailable), closing(connect_producer()) as producer:
             return producer.look_up(name)
 
     relay.run_once()

@@ -3,7 +3,8 @@ import random
 import pytest
 from django.db import connections
 
-from outbox import Consumer, current_record, repair
+from outbox import Consumer, current_record
+from outbox.repair import repairs
 from tests.outbox import foreign
 from tests.outbox.foreign import Reading, raw, reading
 from tests.outbox.tally import DB, Counted, Noted, count, effects, expected, mend, plant, record
@@ -44,7 +45,7 @@ def test_one_bad_message_fails_alone(consumer, feed, fault):
     assert effects() == expected(3, 3) | {"n1": [1]}
     retry_until(consumer, lambda: states() == [(2, "dead"), (3, "waiting")])
     mend()
-    repair.retry(parked())
+    repairs.retry(parked())
     retry_until(consumer, lambda: not parked().exists())
     assert effects() == expected(3, 3)
 

@@ -6,13 +6,14 @@ import pytest
 from kafka import KafkaProducer, TopicPartition
 from kafka.errors import KafkaTimeoutError
 
-from outbox import broker, repair
 from outbox.inbox import lag
 from outbox.inbox import reader as reader_module
-from outbox.inbox.client import Client
 from outbox.inbox.reader import Reader
 from outbox.inbox.records import Record
+from outbox.kafka import broker
+from outbox.kafka.client import Client
 from outbox.models import MissedRange, Offset, OutboxEvent
+from outbox.repair import repairs
 from tests.outbox import tally
 from tests.outbox.tally import DB, effects, expected, record, stream, total, write
 from tests.outbox.views import drain, parked, read_until, records, stored_offset
@@ -62,7 +63,7 @@ def test_records_that_went_with_their_topic_are_reported_and_recovered(reader, c
     read_until(reader, lambda: MissedRange.objects.using(DB).count() == partitions)
 
     assert set(MissedRange.objects.using(DB).values_list("cause", flat=True)) == {"recreated"}
-    assert repair.republish(OutboxEvent.objects.using(DB)) == 5
+    assert repairs.republish(OutboxEvent.objects.using(DB)) == 5
     drain(relay)
     read_until(reader, lambda: total() == 5)
     assert MissedRange.objects.using(DB).count() == partitions
@@ -104,8 +105,8 @@ def test_deleted_records_are_reported_and_recovered_from_the_outbox(reader, rela
 
     assert list(MissedRange.objects.using(DB).values_list("first_offset", "last_offset")) == [(2, 5)]
     assert parked().behind_gaps().count() == 2
-    assert sum(repair.republish(events) for events in repair.missing_events(parked()[0]) if events.db == DB) == 2
-    assert repair.republish(OutboxEvent.objects.using(DB)) == 6
+    assert sum(repairs.republish(events) for events in repairs.missing_events(parked()[0]) if events.db == DB) == 2
+    assert repairs.republish(OutboxEvent.objects.using(DB)) == 6
     drain(relay)
     read_until(reader, lambda: stored_offset() == 16 and not parked().exists())
     assert effects() == expected(2, 4)

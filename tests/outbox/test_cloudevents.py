@@ -5,9 +5,11 @@ from base64 import b64encode
 
 import pytest
 
-from outbox import Consumer, heartbeats, repair
+from outbox import Consumer
 from outbox.inbox import batches
 from outbox.models import SkipCount
+from outbox.repair import repairs
+from outbox.runtime import heartbeats
 from tests.outbox import foreign
 from tests.outbox.foreign import Reading, raw
 from tests.outbox.tally import DB, count, effects
@@ -60,7 +62,7 @@ def test_an_event_is_known_by_its_source_and_id_in_any_mode_and_its_sequence_mak
 
 
 def test_each_type_goes_to_its_handler_and_the_rest_are_counted_and_logged_once(feed, caplog):
-    heartbeats.pulse.cache_clear()
+    heartbeats.heartbeat_of.cache_clear()
     seen = []
     consumer = subscribe((count, {"type": "read"}), (seen.append, {"type": "deleted"}))
     other = foreign.topic()  # No earlier test has logged this type.
@@ -68,7 +70,7 @@ def test_each_type_goes_to_its_handler_and_the_rest_are_counted_and_logged_once(
     feed(consumer, event(binary, 1), event(structured, 2, type=other), event(binary, 3, type=other), raw(None, b"key"))
     feed(consumer, binary(None, id="4", source="/crm", type="deleted"))
 
-    heartbeats.pulse("theirs", DB).save_skips()
+    heartbeats.heartbeat_of("theirs", DB).save_skips()
     assert (effects(), seen) == ({"a": [1]}, [None])
     assert dict(SkipCount.objects.using(DB).values_list("event_type", "messages")) == {other: 2, "(tombstone)": 1}
     assert [other in line for line in caplog.messages] == [True]
@@ -113,7 +115,7 @@ def test_a_passed_dead_letter_that_is_still_unreadable_stays_one_when_it_is_retr
     consumer.pass_dead_letters = True
     feed(consumer, raw(b"?", b"key"), event(binary, 1))
 
-    repair.retry(parked().filter(state="dead"))
+    repairs.retry(parked().filter(state="dead"))
     batches.retry_due(consumer)
 
     assert [(row.state, row.attempts) for row in parked()] == [("dead", 2), ("scheduled", 1)]

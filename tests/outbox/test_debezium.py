@@ -15,10 +15,13 @@ from django.core.management import CommandError, call_command
 from django.db import connections, transaction
 from kafka import KafkaProducer
 
-from outbox import broker, publish, repair
-from outbox.debezium import connect, connector, health, queries, routes, slots
-from outbox.debezium.witness import Witness
+from outbox import publish
+from outbox.debezium import connect, connector, health, queries, slots
+from outbox.debezium.tracker import DeliveryTracker
+from outbox.kafka import broker
 from outbox.models import OutboxEvent
+from outbox.publishing import routes
+from outbox.repair import repairs
 from tests.outbox.tally import DB, Counted, write
 from tests.outbox.views import unsent
 from tests.support import kafka
@@ -112,7 +115,7 @@ def test_a_new_slots_snapshot_leaves_out_what_an_operator_has_discarded():
     write(Counted("kept", 1), Counted("discarded", 1))
     refused = OutboxEvent.objects.using(DB).filter(aggregate_id="discarded")
     refused.update(status="REFUSED")
-    repair.resend_refused(refused, as_placeholder=True)
+    repairs.resend_refused(refused, as_placeholder=True)
 
     snapshot = connector.configuration(DB)["snapshot.select.statement.overrides.public.outbox_event"]
 
@@ -129,10 +132,10 @@ def test_marking_does_not_read_through_the_history_of_a_quiet_partition(topic):
         write(Counted("a", 1))
         event_id = str(OutboxEvent.objects.using(DB).get().id).encode()
 
-        with closing(Witness(DB)) as witness:
-            read = [witness.run_once()]
+        with closing(DeliveryTracker(DB)) as tracker:
+            read = [tracker.run_once()]
             producer.send(topic, b"{}", headers=[("ce_id", event_id)]).get(timeout=30)
-            eventually(lambda: read.append(witness.run_once()) or not unsent())
+            eventually(lambda: read.append(tracker.run_once()) or not unsent())
 
     assert (len(kafka.read_all(topic)), sum(read)) == (51, 1)
 

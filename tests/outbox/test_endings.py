@@ -7,10 +7,11 @@ from django.apps.registry import Apps
 from django.db import models
 from django.utils import timezone
 
-from outbox import endings, repair
+from outbox import endings
 from outbox.inbox.reader import Reader
 from outbox.models import Counter, OutboxEvent, Progress
-from outbox.retention import clean_up
+from outbox.repair import repairs
+from outbox.repair.retention import clean_up
 from tests.outbox import tally
 from tests.outbox.tally import DB, Counted
 from tests.outbox.views import drain, parked, read_until, retry_until, states, stored_offset
@@ -111,7 +112,7 @@ def test_a_new_event_from_a_producer_that_has_purged_nothing_waits_for_an_operat
     read_until(reader, lambda: states() == [(3, "dead"), (4, "waiting")])
     assert "ended long ago" in parked().first().error
 
-    repair.retry(parked())
+    repairs.retry(parked())
     read_until(reader, lambda: not states())
     assert tally.effects()["ended"] == [1, 2, 3, 4]
 

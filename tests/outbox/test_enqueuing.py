@@ -10,10 +10,12 @@ from django.core import checks
 from django.db import transaction
 from django.utils import timezone
 
-from outbox import Consumer, PermanentError, causes, current_job, flows, job, origin, publish
-from outbox.flow_checks import check_flows
+from outbox import Consumer, PermanentError, current_job, job, origin, publish
+from outbox.checks.flows import check_flows
 from outbox.jobs import declaring
+from outbox.messages import flows
 from outbox.models import OutboxEvent
+from outbox.publishing import causes
 from outbox.testing import advance_time, deliver, enqueued, published, run_jobs
 from tests.outbox.tally import DB, Counted, Noted, record
 from tests.support import jobs

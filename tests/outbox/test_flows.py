@@ -5,11 +5,12 @@ import pytest
 from django.core.management import call_command
 from django.core.management.base import SystemCheckError
 
-from outbox import Command, Consumer, Event, caused_by, current_cause, origin, repair
-from outbox.checks import check_outbox
-from outbox.flows import UndeclaredMessage
+from outbox import Command, Consumer, Event, caused_by, current_cause, origin
+from outbox.checks.project import check_outbox
 from outbox.inbox import reader as reader_module
 from outbox.inbox.reader import Reader
+from outbox.messages.flows import UndeclaredMessage
+from outbox.repair import repairs
 from outbox.testing import deliver, published
 from tests.outbox.tally import DB, Counted, Noted, write
 from tests.outbox.views import drain, parked, unsent
@@ -90,7 +91,7 @@ def test_a_ring_that_runs_anyway_stops_at_the_hop_limit_and_shows_its_chain(rela
         ]
         assert (len(published(using=DB)), unsent()) == (8, 0)
 
-        repair.retry(parked())
+        repairs.retry(parked())
         assert "has 9 hops" in eventually(lambda: stopped_after(9), interval=0).error
 
 

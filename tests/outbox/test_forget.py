@@ -10,9 +10,10 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import transaction
 
-from outbox import Consumer, Event, PermanentError, forget, job, repair
+from outbox import Consumer, Event, PermanentError, forget, job
 from outbox.inbox.reader import Reader
 from outbox.models import Job, OutboxEvent
+from outbox.repair import repairs
 from outbox.testing import run_jobs
 from tests.outbox import tally
 from tests.outbox.tally import DB, Counted, Noted, record
@@ -95,7 +96,7 @@ def test_a_republished_event_is_a_placeholder_that_leaves_no_gap(relay, reader, 
     forget("tally", "a")
     tally.write(Counted("a", 2))
 
-    repair.republish(OutboxEvent.objects.using(DB).all())
+    repairs.republish(OutboxEvent.objects.using(DB).all())
     drain(relay)
 
     read_until(reader, tally.total)

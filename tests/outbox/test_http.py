@@ -12,11 +12,12 @@ import pytest
 from django.core.management import CommandError, call_command
 from django.db import transaction
 
-from outbox import heartbeats, job
-from outbox.heartbeats import Pulse
+from outbox import job
 from outbox.jobs import leases
 from outbox.models import Heartbeat
 from outbox.monitoring import health
+from outbox.runtime import heartbeats
+from outbox.runtime.heartbeats import HeartbeatWriter
 from stack import ports
 from stack.proxy import Proxy
 from tests.outbox.tally import DB
@@ -68,18 +69,18 @@ def test_an_outage_fails_a_commands_health_and_not_its_liveness(configure, comma
 
 
 def test_a_step_that_hangs_beside_a_working_database_fails_liveness():
-    pulse = Pulse("tally", DB)
-    assert health.hung_loops([pulse]) == []
+    heartbeat = HeartbeatWriter("tally", DB)
+    assert health.hung_loops([heartbeat]) == []
 
-    pulse.turned_at -= 301
+    heartbeat.looped_at -= 301
 
-    assert health.hung_loops([pulse]) == ["The consumer tally has hung for over 300 s."]
+    assert health.hung_loops([heartbeat]) == ["The consumer tally has hung for over 300 s."]
 
 
 def test_a_worker_whose_threads_all_hang_fails_liveness(configure, monkeypatch):
     configure(JOB_THREADS=1, POLL_INTERVAL=0.05, STALLED_AFTER=0.05)
     monkeypatch.setattr(leases, "MARGIN", timedelta(0))
-    release, own = threading.Event(), heartbeats.pulse(Heartbeat.JOBS, DB)
+    release, own = threading.Event(), heartbeats.heartbeat_of(Heartbeat.JOBS, DB)
     task = job(using=DB, timeout=0.1)(lambda: release.wait())
     with transaction.atomic(using=DB):
         task.enqueue(), task.enqueue()

@@ -6,9 +6,9 @@ import msgspec
 import pytest
 from django.utils import timezone
 
-from outbox import repair, retention
 from outbox.inbox.records import Record
 from outbox.models import ProcessedEvent
+from outbox.repair import repairs, retention
 from tests.outbox.tally import DB, Counted, effects, mend, plant, record
 from tests.outbox.views import parked, retry_until
 
@@ -50,7 +50,7 @@ def test_a_parked_message_hides_no_other_sources_message_and_both_can_be_parked(
     assert (effects(), parked().count()) == ({"c": [1]}, 2)
 
     mend()
-    repair.retry(parked())
+    repairs.retry(parked())
     retry_until(consumer, lambda: not parked().exists())
     feed(consumer, *records)
     assert effects() == {"a": [1], "b": [1], "c": [1]}

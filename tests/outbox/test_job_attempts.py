@@ -9,7 +9,8 @@ import pytest
 from django.db import DatabaseError, transaction
 from django.utils import timezone
 
-from outbox import PermanentError, RetryAfter, Unavailable, current_job, job, publish, retention
+from outbox import PermanentError, RetryAfter, Unavailable, current_job, job, publish
+from outbox.repair import retention
 from outbox.testing import advance_time, published, run_jobs
 from tests.outbox.tally import DB, Noted, sql, total
 from tests.support import jobs

@@ -3,10 +3,11 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError, call_command
 from kafka.record.default_records import DefaultRecordBatch
 
-from outbox import broker, events
-from outbox.checks import check_outbox
+from outbox.checks.project import check_outbox
 from outbox.debezium import connector
-from outbox.kafka_options import CODECS
+from outbox.kafka import broker
+from outbox.kafka.kafka_options import CODECS
+from outbox.messages import events
 from outbox.models import OutboxEvent
 from tests.outbox.tally import DB, Counted, total, write
 from tests.outbox.views import drain, read_until, unsent

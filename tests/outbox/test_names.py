@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from outbox import Command, Event, events
+from outbox import Command, Event
 from outbox.admin.events import TypeFilter
-from outbox.checks import check_outbox
+from outbox.checks.project import check_outbox
+from outbox.messages import events
 from outbox.testing import deliver, published
 from tests.outbox.tally import DB, write
 from tests.outbox.values import declare

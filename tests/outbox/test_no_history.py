@@ -5,9 +5,10 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 
-from outbox import heartbeats, retention
 from outbox.errors import Unavailable
 from outbox.models import Heartbeat, OutboxEvent
+from outbox.repair import retention
+from outbox.runtime import heartbeats
 from tests.outbox.tally import DB, Counted, expected, sql, stream, write
 from tests.outbox.views import drain, numbers_in
 
@@ -54,7 +55,7 @@ def test_nothing_is_deleted_while_there_is_no_broker(configure, relay):
 
 
 def test_the_clean_up_spares_the_heartbeats_and_their_totals():
-    heartbeats.Pulse(Heartbeat.RELAY, DB).beat()
+    heartbeats.HeartbeatWriter(Heartbeat.RELAY, DB).beat()
 
     retention.clean_up(DB)
 

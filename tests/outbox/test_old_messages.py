@@ -7,10 +7,11 @@ from decimal import Decimal
 import pytest
 from django.db import transaction
 
-from outbox import Consumer, Event, events, job, repair
+from outbox import Consumer, Event, job
 from outbox.jobs import declaring
-from outbox.jobs import repair as job_repair
+from outbox.messages import events
 from outbox.models import Job
+from outbox.repair import job_repairs, repairs
 from outbox.testing import advance_time, enqueued, run_jobs
 from tests.outbox import tally
 from tests.outbox.tally import DB, Counted, record
@@ -51,7 +52,7 @@ def test_old_messages_are_read_whether_parked_in_kafka_or_in_the_outbox(consumer
 
     kind, seen = todays_release(consumer, was=["Counted"], upgrade=rename_number)
     tally.write(kind("a", 5))
-    repair.retry(parked())
+    repairs.retry(parked())
     drain(relay)
 
     read_until(reader, lambda: len(seen) == 5)
@@ -193,6 +194,6 @@ def test_a_job_never_runs_with_a_default_in_place_of_a_renamed_argument():
 
     del declaring.registry["remind"]
     _, seen = todays_job(name="remind", upgrade=rename_optout)
-    job_repair.retry(Job.objects.using(DB).all())
+    job_repairs.retry(Job.objects.using(DB).all())
     run_jobs(using=DB)
     assert seen == [("ada", True)]

@@ -6,12 +6,14 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Producer
 
-from outbox import Consumer, broker, heartbeats
+from outbox import Consumer
 from outbox.conf import options
 from outbox.inbox import lag
-from outbox.inbox.member import Member
 from outbox.inbox.reader import Reader
+from outbox.kafka import broker
+from outbox.kafka.client import Member
 from outbox.models import Heartbeat, MissedRange, Offset
+from outbox.runtime import heartbeats
 from tests.outbox import foreign
 from tests.outbox.foreign import Reading, reading
 from tests.outbox.tally import DB, Counted, count, effects, record, total

@@ -8,13 +8,14 @@ import pytest
 from django.core.management import call_command
 from django.db import transaction
 
-from outbox import Event, caused_by, current_cause, repair
-from outbox.checks import check_outbox
+from outbox import Event, caused_by, current_cause
+from outbox.checks.project import check_outbox
 from outbox.inbox import batches
 from outbox.models import OutboxEvent
 from outbox.relay import queries
+from outbox.repair import repairs
+from outbox.runtime.workers import repeat
 from outbox.testing import deliver, published
-from outbox.workers import repeat
 from tests.outbox import tally
 from tests.outbox.tally import DB, Counted, Noted, effects, record, sql, write
 from tests.outbox.views import drain, numbers_in, parked, read_until, stored_offset
@@ -42,7 +43,7 @@ def test_a_handler_that_waits_too_long_uses_up_attempts_and_ends_its_batch(consu
     consumer.on(Noted)(lambda event: time.sleep(0.5) or then())
 
     feed(consumer, record("a", 1), *noted("slow", "slow too"))
-    repair.retry(parked())
+    repairs.retry(parked())
     batches.retry_due(consumer)
 
     assert (effects(), stored_offset()) == ({"a": [1]}, 2)

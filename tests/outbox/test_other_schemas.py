@@ -6,8 +6,8 @@ from django.db import connections, transaction
 from django.db.backends.signals import connection_created
 
 from outbox import publish
-from outbox.checks import check_outbox
-from outbox.conf import databases
+from outbox.checks.project import check_outbox
+from outbox.db.aliases import databases
 from outbox.models import OutboxEvent
 from outbox.relay import stranded
 from tests.outbox.tally import DB, Counted, sql, write

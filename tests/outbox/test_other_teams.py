@@ -14,12 +14,15 @@ from django.core.checks import run_checks
 from django.core.management import call_command
 from django.db import transaction
 
-from outbox import Consumer, Event, PermanentError, broker, codecs, current_record, publish_many, repair, testing
+from outbox import Consumer, Event, PermanentError, current_record, publish_many, testing
 from outbox.admin.base import url_of
 from outbox.inbox.reader import Reader
 from outbox.inbox.records import Record
+from outbox.kafka import broker
+from outbox.messages import codecs
 from outbox.models import OutboxEvent
 from outbox.relay import queries
+from outbox.repair import repairs
 from outbox.transactions import atomic_with
 from tests.outbox.tally import DB, Counted, write
 from tests.outbox.views import drain, parked, states
@@ -130,7 +133,7 @@ def test_aggregate_types_that_share_a_topic_take_effect_in_order_and_once(sales,
     feed(consumer, erased, placed)
     feed(consumer, erased)
     assert states() == [(3, "waiting")]
-    assert [row.event_type for row in next(repair.missing_events(parked().get()))] == ["Billed"]
+    assert [row.event_type for row in next(repairs.missing_events(parked().get()))] == ["Billed"]
     feed(consumer, billed, placed)
 
     assert (seen, states()) == ([sales.Placed(7), sales.Erased(7)], [])
@@ -169,7 +172,7 @@ def test_a_refusal_holds_up_its_topic_and_key_and_its_placeholder_is_no_tombston
     rows.filter(event_type="Erased").update(status="REFUSED")
     assert [record.topic for record in claim()] == [broker.topic("order")] * 2
 
-    repair.resend_refused(rows, as_placeholder=True)
+    repairs.resend_refused(rows, as_placeholder=True)
     placeholder, billed = claim()
 
     headers = dict(placeholder.headers)
@@ -181,7 +184,7 @@ def test_a_republished_record_is_the_same(sales):
     send(sales.Placed(7), sales.Erased(7), tenant="acme")
     first = claim()
 
-    assert (repair.republish(rows), claim()) == (2, first)
+    assert (repairs.republish(rows), claim()) == (2, first)
 
 
 def test_a_header_that_would_not_arrive_or_is_ours_is_refused():

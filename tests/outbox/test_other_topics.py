@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from outbox import Consumer, current_record, publish, repair, retention
+from outbox import Consumer, current_record, publish
 from outbox.admin.base import url_of
-from outbox.flows import UndeclaredMessage
 from outbox.inbox import batches
+from outbox.messages.flows import UndeclaredMessage
 from outbox.models import Offset, OutboxEvent, ProcessedEvent, Progress
+from outbox.repair import repairs, retention
 from outbox.testing import deliver_record
 from tests.outbox import foreign
 from tests.outbox.foreign import Reading, raw, reading
@@ -31,7 +32,7 @@ def redeploy(consumer, kind, **options):
 
 
 def retry_all(consumer):
-    repair.retry(parked())
+    repairs.retry(parked())
     retry_until(consumer, lambda: not parked().exists())
 
 
@@ -192,7 +193,7 @@ def test_discarding_frees_the_key(feed):
     consumer = subscribe()
     feed(consumer, raw(b"?", b"a"), reading("a", 2))
 
-    repair.discard(parked())
+    repairs.discard(parked())
     retry_until(consumer, lambda: not parked().exists())
 
     assert effects() == {"a": [2]}

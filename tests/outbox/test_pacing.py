@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import pytest
 from django.db import transaction
 
-from outbox import job, pacing
+from outbox import job
 from outbox.inbox import batch_size, batches
 from outbox.jobs.worker import Worker
-from outbox.pacing import Pacer
+from outbox.runtime import pacing
+from outbox.runtime.pacing import Pacer
 from tests.outbox.tally import DB, Counted, effects, expected, stream, total, write
 from tests.outbox.views import drain, read_until
 

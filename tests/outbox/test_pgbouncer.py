@@ -14,8 +14,8 @@ import pytest
 from django.db import connections
 from django.db.models import F
 
-from outbox import retention
 from outbox.models import OutboxEvent, ProcessedEvent
+from outbox.repair import retention
 from stack import ports, unprivileged
 from tests.outbox.tally import DB, Counted, effects, expected, mend, plant, sql, stream, total, write
 from tests.outbox.views import numbers_in, parked, unsent

@@ -2,7 +2,7 @@ import pytest
 from django.db import connections, transaction
 from django.test.utils import CaptureQueriesContext
 
-from outbox import prepared
+from outbox.db import prepared
 from tests.outbox.tally import DB, Counted, Noted, record, sql, total, write
 from tests.outbox.views import records
 

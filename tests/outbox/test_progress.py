@@ -4,9 +4,10 @@ import time
 
 import pytest
 
-from outbox import heartbeats, repair
-from outbox.inbox.client import Client
+from outbox.kafka.client import Client
 from outbox.models import Heartbeat
+from outbox.repair import repairs
+from outbox.runtime import heartbeats
 from tests.outbox.tally import DB, Noted, effects, record, sql, total
 from tests.outbox.views import parked, read_until
 from tests.support import kafka
@@ -69,5 +70,5 @@ def test_a_record_whose_header_name_is_not_utf8_is_a_dead_letter_and_its_batch_i
 
     assert (effects(), parked().get().state) == ({"a": [1], "c": [1]}, "dead")
     assert "is not UTF-8" in parked().get().error
-    repair.retry(parked())
+    repairs.retry(parked())
     read_until(reader, lambda: "b" in effects())

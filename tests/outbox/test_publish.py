@@ -10,7 +10,7 @@ from django.db.transaction import TransactionManagementError
 from django.test.utils import CaptureQueriesContext
 
 from outbox import Event, after_commit, caused_by, current_cause, origin, publish, publish_many
-from outbox.checks import check_outbox
+from outbox.checks.project import check_outbox
 from outbox.models import OutboxEvent
 from outbox.testing import deliver, published
 from tests.outbox.tally import DB, Counted, Noted, effects, stream, write

@@ -10,7 +10,7 @@ from kafka.cluster import ClusterMetadata
 from kafka.partitioner import murmur2
 
 from outbox import Unavailable
-from outbox.relay import producers
+from outbox.relay.publisher import connect as connect_producer
 from tests.outbox.tally import Counted, stream, write
 from tests.outbox.views import drain, unsent
 from tests.support import kafka
@@ -76,7 +76,7 @@ def test_an_idle_relay_rests_after_a_grown_topic_has_gone_and_then_sends_to_the_
 
 def test_a_producer_waits_for_a_new_topic_that_its_broker_has_yet_to_hear_of(configure, topic):
     configure(CREATE_TOPICS=False)
-    with closing(producers.connect()) as producer, kafka.admin() as admin:
+    with closing(connect_producer()) as producer, kafka.admin() as admin:
         creation = threading.Timer(0.5, admin.create_topics, [{topic: {"num_partitions": 1}}])
         creation.start()
         problem = producer.look_up(topic)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 import pytest
 from kafka.admin import ConfigResource
 
-from outbox import Event, broker, repair
+from outbox import Event
+from outbox.kafka import broker
 from outbox.models import OutboxEvent
 from outbox.relay.queries import oldest_sendable_age
+from outbox.repair import repairs
 from tests.outbox.tally import DB, Counted, effects, stream, total, write
 from tests.outbox.views import drain, numbers_in, read_until
 from tests.support import kafka
@@ -39,13 +41,13 @@ def test_a_refused_record_holds_up_only_its_aggregate_and_a_retry_restores_the_o
 
     with kafka.admin() as admin:
         admin.alter_configs([ConfigResource("TOPIC", topic, {"max.message.bytes": "50000"})])
-    eventually(lambda: repair.resend_refused(refused) and drain(relay) and not refused.exists())
+    eventually(lambda: repairs.resend_refused(refused) and drain(relay) and not refused.exists())
 
     assert numbers_in(topic) == NEIGHBOURS | {"big": [1, 2, 3]}
 
 
 def test_a_discarded_event_leaves_consumers_no_gap(relay, reader, refused):
-    repair.resend_refused(refused, as_placeholder=True)
+    repairs.resend_refused(refused, as_placeholder=True)
     drain(relay)
 
     read_until(reader, lambda: total() == 92)

@@ -1,6 +1,7 @@
 from django.db import transaction
 
-from outbox import prepared, publish_many
+from outbox import publish_many
+from outbox.db import prepared
 from outbox.relay import queries
 from outbox.transactions import atomic_with
 from tests.outbox.tally import DB, Counted, sql, stream, write
@@ -17,7 +18,7 @@ def claim():
 
 
 def test_large_payloads_make_short_batches_in_order(monkeypatch):
-    monkeypatch.setattr(queries, "BYTES_PER_PASS", 25_000)
+    monkeypatch.setattr(queries, "BYTES_PER_CYCLE", 25_000)
     write(*(Counted("a", number, "x" * size) for number, size in enumerate([90_000, *[10_000] * 4])))
 
     batches = [claim()[0] for _ in range(3)]

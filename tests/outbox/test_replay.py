@@ -14,13 +14,14 @@ from django.contrib.sessions.models import Session
 from django.core.management import CommandError, call_command
 from django.db import router, transaction
 
-from outbox import Consumer, Event, Unavailable, consumers, forget, job, publish, publish_many, repair
-from outbox.inbox import batches, offsets
+from outbox import Consumer, Event, Unavailable, forget, job, publish, publish_many
+from outbox.inbox import batches, consumers, offsets
 from outbox.inbox.reader import Reader
+from outbox.inbox.replay import control, runner
 from outbox.models import Job, OutboxEvent, ParkedMessage, Replay, ReplayedRecord
 from outbox.monitoring import checks
 from outbox.monitoring.status import Status
-from outbox.replay import control, runner
+from outbox.repair import repairs
 from tests.outbox import tally
 from tests.outbox.tally import DB, Counted, Noted, record
 from tests.outbox.views import drain, parked, read_until, retry_until, states
@@ -54,7 +55,7 @@ def deliver(relay, reader):
 
 def test_it_counts_first_and_then_runs_one_consumers_handlers_again_in_order(deliver, reader, relay):
     deliver(*tally.stream(3, 4), Noted("n0"))
-    repair.republish(OutboxEvent.objects.using(DB).all())
+    repairs.republish(OutboxEvent.objects.using(DB).all())
     drain(relay)
     read_until(reader, lambda: offsets.load(reader._consumer).popitem()[1].next_offset == 26)
     empty()
@@ -79,7 +80,7 @@ def test_it_starts_at_the_given_time_and_leaves_out_a_later_copy_of_an_earlier_e
     time.sleep(0.01)
     since = datetime.now(UTC).isoformat()
     deliver(Counted("a", 2))
-    repair.republish(OutboxEvent.objects.using(DB).all())
+    repairs.republish(OutboxEvent.objects.using(DB).all())
     drain(relay)
     read_until(reader, lambda: offsets.load(reader._consumer).popitem()[1].next_offset == 4)
 
@@ -102,7 +103,7 @@ def test_numbers_that_a_restored_producer_used_again_are_replayed_by_time(reader
     again = record("a", 4, ce_sequence="2")
     kafka.produce([record("a", 1), record("a", 2), record("a", 3), again])
     read_until(reader, states)
-    repair.retry(parked())
+    repairs.retry(parked())
     retry_until(consumer, lambda: not states())
     empty()
 
@@ -115,7 +116,7 @@ def test_what_is_parked_discarded_or_forgotten_is_left_out(deliver, consumer):
     tally.plant("permanent", "parked", 2)
     tally.plant("permanent", "discarded", 1)
     deliver(*(Counted(name, number) for name in ("parked", "discarded", "forgotten") for number in (1, 2)))
-    repair.discard(parked().filter(aggregate_id="discarded"))
+    repairs.discard(parked().filter(aggregate_id="discarded"))
     forget("tally", "forgotten", using=DB)
     deliver(Counted("forgotten", 3))
     tally.mend()
@@ -137,7 +138,7 @@ def test_a_failure_holds_up_only_its_aggregate_and_its_retry_keeps_the_order(del
     assert tally.effects() == {"a": [1], "b": [1, 2, 3, 4]}
 
     tally.mend()
-    repair.retry(parked())
+    repairs.retry(parked())
     retry_until(consumer, lambda: not states())
     assert tally.effects()["a"] == [1, 2, 3, 4]
 
@@ -227,7 +228,7 @@ def test_the_retry_of_a_replayed_message_still_drops_its_output(charging):
         replay("--yes", "--output", "drop", name="charging")
     tally.mend()
 
-    repair.retry(parked())
+    repairs.retry(parked())
     retry_until(consumers.registry["charging"], lambda: not states())
 
     assert (tally.total(), output()) == (2, 2)
@@ -317,7 +318,7 @@ def test_snapshots_end_at_the_newest(relay):
     with pytest.raises(CommandError, match="Parked"):
         replay("--yes", name="scale")
     tally.mend()
-    repair.retry(parked())
+    repairs.retry(parked())
     retry_until(consumer, lambda: not states())
 
     assert tally.effects() == {"a": [2]}

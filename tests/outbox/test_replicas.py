@@ -16,10 +16,10 @@ from django.db import connections, transaction
 
 from outbox import Consumer, publish
 from outbox.admin.base import url_of
-from outbox.checks import check_outbox
-from outbox.conf import databases
+from outbox.checks.project import check_outbox
+from outbox.db.aliases import databases
+from outbox.db.placement import writable_databases
 from outbox.models import MissedRange, OutboxEvent
-from outbox.placement import writable_databases
 from stack import ports, unprivileged
 from stack.proxy import Proxy
 from tests.outbox.tally import DB, Counted, effects, mend, plant, record, sql, write

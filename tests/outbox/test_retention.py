@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from outbox import retention
 from outbox.models import Counter, OutboxEvent, ProcessedEvent, Progress
 from outbox.relay.core import Relay
+from outbox.repair import retention
 from tests.outbox.tally import DB, Counted, record, sql, stream, write
 from tests.outbox.views import drain, unsent
 from tests.support.history import fill_outbox

@@ -4,12 +4,12 @@ import pytest
 from django.db import connections
 from django.utils import timezone
 
-from outbox import repair
 from outbox.errors import next_try
 from outbox.inbox import batches
 from outbox.inbox.dead_letters import DeadLettered
 from outbox.inbox.records import Record
 from outbox.models import ProcessedEvent
+from outbox.repair import repairs
 from outbox.testing import published
 from tests.outbox import tally
 from tests.outbox.tally import DB, Noted, attempts, effects, mend, plant, record
@@ -72,7 +72,7 @@ def test_successors_wait_for_a_dead_letter_until_it_is_retried(consumer, feed):
     assert (states(), len(attempts["a", 1])) == ([(1, "dead"), (2, "waiting")], 1)
 
     mend()
-    assert [row.sequence for row in repair.retry(parked())] == [1]
+    assert [row.sequence for row in repairs.retry(parked())] == [1]
     retry_until(consumer, lambda: not parked().exists())
 
     assert effects() == {"a": [1, 2]}
@@ -82,7 +82,7 @@ def test_discarding_frees_the_successors_and_drops_a_later_copy(consumer, feed):
     plant("permanent", "a", 1)
     feed(consumer, record("a", 1), *(record("a", number) for number in range(2, 130)))
 
-    assert [row.sequence for row in repair.discard(parked())] == [1]
+    assert [row.sequence for row in repairs.discard(parked())] == [1]
     mend()
     feed(consumer, record("a", 1))
 
@@ -96,7 +96,7 @@ def test_a_retry_and_a_discard_that_race_have_one_outcome(consumer, feed):
     feed(consumer, *(record(str(name), 1) for name in range(30)))
     mend()
 
-    retried, discarded = at_once(lambda: repair.retry(parked()), lambda: repair.discard(parked()))
+    retried, discarded = at_once(lambda: repairs.retry(parked()), lambda: repairs.discard(parked()))
     retry_until(consumer, lambda: not parked().exists())
 
     assert len(retried) + len(discarded) == 30
@@ -113,7 +113,7 @@ def test_a_consumer_can_let_successors_pass_and_still_retry_later(feed):
     assert effects() == {"a": [2, 3]}
 
     mend()
-    repair.retry(parked())
+    repairs.retry(parked())
     feed(consumer, record("a", 4))
     assert (effects(), states()) == ({"a": [2, 3, 4, 1]}, [])
 
@@ -135,7 +135,7 @@ def test_an_outage_during_a_retry_uses_up_no_attempt(consumer, feed):
     feed(consumer, record("a", 1))
     mend()
     plant("outage", "a", 1)
-    repair.retry(parked())
+    repairs.retry(parked())
 
     with pytest.raises(tally.Unavailable):
         batches.retry_due(consumer)
@@ -178,4 +178,4 @@ def test_records_that_make_no_sense_are_dead_letters_and_the_partition_moves_on(
 
     assert [Record.of(row)._replace(offset=0, timestamp=None) for row in parked()] == nonsense
     assert effects() == {"a": [1]}
-    assert len(repair.discard(parked())) == len(nonsense)
+    assert len(repairs.discard(parked())) == len(nonsense)

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 import pytest
 from django.db import connections, transaction
 
-from outbox import PermanentError, Unavailable, job, threads
+from outbox import PermanentError, Unavailable, job
 from outbox.admin.base import list_url, url_of
-from outbox.heartbeats import Pulse
 from outbox.inbox import batches
 from outbox.models import Heartbeat, Job, ParkedMessage
+from outbox.runtime import threads
+from outbox.runtime.heartbeats import HeartbeatWriter
 from tests.outbox.tally import DB, effects, plant, record, sql
 from tests.outbox.views import parked
 from tests.support import jobs
@@ -44,7 +45,7 @@ def running(consumer):
             batches.retry_due(consumer)
         connections.close_all()
 
-    Pulse(consumer.name, DB).beat()
+    HeartbeatWriter(consumer.name, DB).beat()
     stop = threading.Event()
     ended = threads.start(loop)
     try:
@@ -94,7 +95,7 @@ def test_a_dead_jobs_retry_is_reported_likewise(configure, retry, error):
         call.enqueue()
     with jobs.working(DB):
         eventually(lambda: jobs.rows(call).filter(state="dead").exists())
-        Pulse(Heartbeat.JOBS, DB).beat()
+        HeartbeatWriter(Heartbeat.JOBS, DB).beat()
         broken[0] = error
         [(level, text)] = retry(Job)
         assert (level, text.startswith("1 failed again: "), "still broken" in text) == ("error", True, True)

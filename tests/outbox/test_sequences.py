@@ -6,10 +6,12 @@ from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from outbox import Consumer, Event, repair
+from outbox import Consumer, Event
 from outbox.inbox import batches
+from outbox.inbox.gaps import skip_gaps
 from outbox.inbox.reader import Reader
 from outbox.models import ProcessedEvent
+from outbox.repair import repairs
 from tests.outbox import tally
 from tests.outbox.tally import DB, EPOCH, Noted, effects, expected, record
 from tests.outbox.views import parked, read_until, records, stored_offset
@@ -57,7 +59,7 @@ def test_a_gap_is_held_and_visible_until_it_is_filled(consumer, feed):
 def test_an_operator_can_skip_a_gap_that_nothing_can_fill(consumer, feed):
     feed(consumer, record("a", 1), record("a", 4), record("a", 5), record("a", 7))
 
-    assert [row.sequence for row in repair.skip_gaps(parked())] == [4]
+    assert [row.sequence for row in skip_gaps(parked())] == [4]
     feed(consumer, record("a", 2))
 
     assert effects() == {"a": [1, 4, 5]}
@@ -85,7 +87,7 @@ def test_new_events_under_old_numbers_are_dead_letters_that_an_operator_can_appl
         ("dead", True),
         ("waiting", False),
     ]
-    repair.retry(parked())
+    repairs.retry(parked())
     batches.retry_due(consumer)
     assert effects() == {"a": [1, 2, 3, 2, 3, 4]}
 
@@ -95,7 +97,7 @@ def test_retried_events_with_reused_numbers_keep_their_own_order(consumer, feed)
     feed(consumer, *(record("a", n, event=tally.Counted("a", n * 10), ce_id=f"new{n}", ce_time=LATER) for n in (1, 2)))
     tally.plant("error", "a", 10)
 
-    repair.retry(parked())
+    repairs.retry(parked())
     batches.retry_due(consumer)
     tally.mend()
     eventually(lambda: not batches.retry_due(consumer) and not parked().exists())
@@ -110,7 +112,7 @@ def test_a_retried_snapshot_with_a_reused_number_does_not_overwrite_a_newer_one(
         time = f"2026-02-01T00:00:0{second}Z"
         feed(consumer, record("a", number, event=Measured("a", value), ce_id=str(value), ce_time=time))
 
-    assert len(repair.retry(parked())) == 1
+    assert len(repairs.retry(parked())) == 1
     batches.retry_due(consumer)
 
     assert effects() == {"a": [1, 20]}
@@ -146,7 +148,7 @@ def test_the_newest_snapshot_wins_and_waits_for_nothing(feed):
 
     feed(consumer, *(record("a", number, event=Measured("a", number)) for number in (5, 3, 6, 9)))
     tally.mend()
-    repair.retry(parked())
+    repairs.retry(parked())
     batches.retry_due(consumer)
 
     assert effects() == {"a": [5, 9]}
@@ -157,7 +159,7 @@ def test_messages_without_numbers_keep_the_order_of_their_arrival(consumer, feed
     tally.plant("permanent", "a", 5)
     feed(consumer, record("a", 5, ce_sequence=None), record("a", 9, ce_sequence=None))
     tally.mend()
-    repair.retry(parked())
+    repairs.retry(parked())
 
     feed(consumer, record("a", 1, ce_sequence=None))
 

@@ -4,8 +4,8 @@ import pytest
 from django.core.management import call_command
 from kafka.errors import PolicyViolationError
 
-from outbox import broker
 from outbox.debezium import connector
+from outbox.kafka import broker
 from tests.outbox.tally import DB, Counted, effects, write
 from tests.outbox.views import drain, read_until, unsent
 from tests.support import kafka
@@ -26,7 +26,7 @@ def test_a_large_event_reaches_its_handler_through_a_topic_that_the_relay_create
 
 @pytest.mark.kafka
 def test_create_topics_makes_room_in_a_topic_from_before_the_raise(configure, relay, topic, monkeypatch):
-    monkeypatch.setattr("outbox.events.registry", {("tally", "Counted"): Counted})
+    monkeypatch.setattr("outbox.messages.events.registry", {("tally", "Counted"): Counted})
     broker.create_topics([topic])
     configure(MAX_PAYLOAD_BYTES=3_000_000, MAX_ATTEMPTS=50, MAX_RETRY_DELAY=0.1)
 

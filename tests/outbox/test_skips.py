@@ -3,8 +3,9 @@
 import pytest
 from django.db import connections
 
-from outbox import heartbeats, models
+from outbox import models
 from outbox.inbox import skips
+from outbox.runtime import heartbeats
 from tests.outbox.tally import DB, Noted, effects, record
 from tests.outbox.views import read_until, stored_offset
 from tests.support import kafka
@@ -12,12 +13,12 @@ from tests.support import kafka
 
 @pytest.fixture(autouse=True)
 def _as_in_a_new_process():
-    heartbeats.pulse.cache_clear()
+    heartbeats.heartbeat_of.cache_clear()
     skips._named_and_logged.cache_clear()
 
 
 def counts():
-    heartbeats.pulse("tally", DB).save_skips()
+    heartbeats.heartbeat_of("tally", DB).save_skips()
     return {(row.event_type, row.reason): row.messages for row in models.SkipCount.objects.using(DB)}
 
 

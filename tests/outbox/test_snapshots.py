@@ -6,8 +6,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from outbox import Consumer, Event, repair
+from outbox import Consumer, Event
+from outbox.inbox.gaps import skip_gaps
 from outbox.models import Progress
+from outbox.repair import repairs
 from tests.outbox.tally import DB, Counted, count, effects, record
 from tests.outbox.views import parked, retry_until
 
@@ -59,7 +61,7 @@ def test_a_number_that_was_passed_over_and_not_counted_can_be_republished_or_ski
     if remedy == "republish":
         feed(consumer, record("a", 2), record("a", 2))
     else:
-        repair.skip_gaps(parked())
+        skip_gaps(parked())
     retry_until(consumer, lambda: not parked().exists())
 
     assert effects() == {"a": [1, 2, 3] if remedy == "republish" else [1, 3]}
@@ -77,7 +79,7 @@ def test_a_snapshot_from_the_future_is_a_dead_letter_and_the_real_ones_go_on(con
 
     assert effects() == {"a": [1, 2, 3]}
     assert (parked().get().state, parked().get().error.partition(":")[0]) == ("dead", "DatedInTheFuture")
-    repair.discard(parked())
+    repairs.discard(parked())
     feed(consumer, snapshot(4))
     assert effects() == {"a": [1, 2, 3, 4]}
 
@@ -85,7 +87,7 @@ def test_a_snapshot_from_the_future_is_a_dead_letter_and_the_real_ones_go_on(con
 def test_retrying_it_applies_it_and_the_real_ones_still_go_on(consumer, feed, snapshot):
     feed(consumer, snapshot(1), snapshot(1000, TOMORROW))
 
-    repair.retry(parked())
+    repairs.retry(parked())
     retry_until(consumer, lambda: not parked().exists())
     feed(consumer, snapshot(2), snapshot(3))
 
@@ -107,7 +109,7 @@ def test_a_far_number_with_a_plausible_time_loses_no_later_snapshot_in_silence(c
     feed(consumer, snapshot(2))
     assert parked().get().error.startswith("SequenceReused")
 
-    repair.retry(parked())
+    repairs.retry(parked())
     retry_until(consumer, lambda: not parked().exists())
     feed(consumer, snapshot(3))
 
@@ -118,7 +120,7 @@ def test_snapshots_that_were_written_before_a_slightly_early_far_number_are_dead
     feed(consumer, snapshot(1), snapshot(1000, timedelta(minutes=4)), snapshot(2), snapshot(3))
     assert [row.sequence for row in parked()] == [2, 3]
 
-    repair.retry(parked())
+    repairs.retry(parked())
     retry_until(consumer, lambda: not parked().exists())
     feed(consumer, snapshot(4))
 

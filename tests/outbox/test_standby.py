@@ -7,9 +7,9 @@ from datetime import timedelta
 import pytest
 from django.db import connections
 
-from outbox.heartbeats import Pulse
 from outbox.models import Heartbeat
 from outbox.relay.standby import Standby
+from outbox.runtime.heartbeats import HeartbeatWriter
 from tests.outbox.tally import DB, Counted, expected, sql, write
 from tests.outbox.views import numbers_in, unsent
 from tests.support.waiting import eventually
@@ -35,7 +35,7 @@ def tick(configure):
 
 
 def run_relay_beats(seconds_ago=0):
-    Pulse(Heartbeat.RUN_RELAY, DB).beat()
+    HeartbeatWriter(Heartbeat.RUN_RELAY, DB).beat()
     sql("UPDATE outbox_heartbeat SET at = at - %s * interval '1 s' WHERE worker = %s", seconds_ago, Heartbeat.RUN_RELAY)
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
-from outbox import broker, consumers
 from outbox.conf import options
+from outbox.inbox import consumers
 from outbox.inbox.reader import Reader
+from outbox.kafka import broker
 from tests.outbox import tally
 from tests.outbox.tally import effects, expected, stream, total, write
 from tests.outbox.views import drain, read_until

@@ -9,10 +9,12 @@ from django.core.management import CommandError, call_command
 from django.db import connections, transaction
 from django.utils import timezone
 
-from outbox import PermanentError, broker, job, repair
-from outbox.conf import databases
+from outbox import PermanentError, job
+from outbox.db.aliases import databases
+from outbox.kafka import broker
 from outbox.models import Heartbeat, MissedRange, OutboxEvent
 from outbox.monitoring import Problem, check, gauge
+from outbox.repair import repairs
 from outbox.testing import run_jobs
 from tests.outbox.tally import DB, Counted, plant, record, sql, write
 from tests.outbox.views import drain
@@ -115,11 +117,11 @@ def test_a_dead_letter_a_refusal_a_missed_range_and_a_dead_job_each_need_a_perso
     assert "All is well" not in page
 
 
-@pytest.mark.parametrize("again", [repair.republish, repair.resend_refused])
+@pytest.mark.parametrize("again", [repairs.republish, repairs.resend_refused])
 def test_an_old_event_that_is_queued_again_has_only_just_begun_to_wait(again):
     write(Counted("a", 1))
     events = OutboxEvent.objects.using(DB)
-    was = "PROCESSED" if again is repair.republish else "REFUSED"
+    was = "PROCESSED" if again is repairs.republish else "REFUSED"
     events.update(status=was, created_at=timezone.now() - timedelta(minutes=13))
 
     again(events.all())

@@ -1,6 +1,6 @@
 import pytest
 
-from outbox.checks import check_outbox
+from outbox.checks.project import check_outbox
 
 CONFLUENT = {"PUBLISHER": "confluent-kafka"}
 LZ4 = {"PRODUCER_OPTIONS": {"compression_type": "lz4"}}

@@ -4,10 +4,10 @@ from contextlib import closing, suppress
 import pytest
 import trustme
 
-from outbox import broker
 from outbox.errors import Unavailable
-from outbox.relay import producers
+from outbox.kafka import broker
 from outbox.relay.publisher import Publisher
+from outbox.relay.publisher import connect as connect_producer
 from outbox.relay.queries import Outgoing
 from tests.production.conftest import KAFKA_PASSWORD
 from tests.support import kafka
@@ -69,7 +69,7 @@ def test_the_producer_sends_nothing_to_a_broker_that_it_cannot_trust(connect_wit
     connect_with(timeout=1, ssl_cafile=str(tmp_path / "stranger.pem"))
 
     # Past the publisher, whose admin client would be turned away first.
-    with suppress(Unavailable), broker.reachable(), closing(producers.connect()) as producer:
+    with suppress(Unavailable), broker.reachable(), closing(connect_producer()) as producer:
         assert isinstance(producer.send([event])[0], Unavailable)
 
     connect_with()

@@ -21,8 +21,8 @@ from orders import erasure
 from orders.errors import KeyReused
 from orders.models import Order
 from orders.services import request_cancellation
-from outbox import broker
 from outbox.inbox.delivery import Delivery
+from outbox.kafka import broker
 from outbox.models import ProcessedEvent
 from payments.models import Customer, Payment
 from tests.audit.world import audit, open_world

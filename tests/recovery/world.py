@@ -10,8 +10,7 @@ from psycopg import sql
 from config.services import CONSUMERS, SERVICES
 from orders.checkout import place_order
 from orders.idempotency import Key
-from outbox import broker, consumers
-from outbox.inbox import batches
+from outbox.inbox import batches, consumers
 from outbox.inbox.records import Record
 from outbox.models import Offset, ParkedMessage
 from outbox.testing import advance_time, run_jobs
@@ -40,7 +39,7 @@ class RestorableWorld(World):
         self._fetch()
         for consumer in (consumers.registry[name] for name in CONSUMERS):
             if consumer.using in services:
-                count += self.read(consumer.name, *sorted(broker.topics_of(consumer), reverse=backwards))
+                count += self.read(consumer.name, *sorted(consumer._topics(), reverse=backwards))
                 count += batches.retry_due(consumer)
         for service in services:
             advance_time(timedelta(minutes=1), using=service)

@@ -6,12 +6,12 @@ from datetime import timedelta
 
 from django.db.models.functions import Now
 
-from outbox import threads
 from outbox.jobs import attempts, borrowing, queries
 from outbox.jobs.current import Attempt
 from outbox.jobs.leases import LeaseLost
 from outbox.jobs.service import serve
 from outbox.models import Job
+from outbox.runtime import threads
 
 
 def rows(task):

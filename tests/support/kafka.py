@@ -2,7 +2,7 @@ from contextlib import closing
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
-from outbox import broker
+from outbox.kafka import broker
 from tests.support.waiting import eventually
 
 

@@ -10,8 +10,9 @@ from rest_framework.test import APIClient
 
 from operations import tokens
 from outbox import endings
-from outbox.avro import history, registry, writing
-from outbox.conf import databases
+from outbox.db.aliases import databases
+from outbox.messages.avro import registry, writing
+from outbox.schemas import avro_history as history
 
 
 @cache

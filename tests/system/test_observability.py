@@ -134,7 +134,7 @@ def test_every_process_logs_nothing_but_json_and_the_stack_shows_it_as_text(shop
 
     command = [sys.executable, "-m", "config", "stack", "logs", "relay"]
     shown = subprocess.check_output(command, env=environment.inherited(shop.stack.home), text=True)
-    assert " INFO outbox.workers The relay of orders has started\n" in shown
+    assert " INFO outbox.runtime.workers The relay of orders has started\n" in shown
 
 
 @pytest.mark.parametrize("frozen", [("beat", "relay", "consumer-orders"), ("worker",)], ids="+".join)

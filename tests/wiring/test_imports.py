@@ -6,7 +6,7 @@ from importlib import import_module
 
 import pytest
 
-from outbox.conf import databases
+from outbox.db.aliases import databases
 from stack.environment import SOURCE_ROOT
 
 
@@ -19,7 +19,7 @@ def test_a_process_loads_avro_only_to_write_it_and_the_registry_client_only_to_r
         loaded()
         from decimal import Decimal
         from contracts.inventory import ProductChanged
-        from outbox import codecs
+        from outbox.messages import codecs
         print(codecs.encode(ProductChanged(sku="A", name="A", price=Decimal(1)), "inventory")[0])
         loaded()
     """

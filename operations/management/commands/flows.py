@@ -4,8 +4,8 @@ from typing import Any
 import yaml
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from outbox.codecs import is_avro
-from outbox.flows import steps
+from outbox.messages.codecs import is_avro
+from outbox.messages.flows import steps
 from outbox.monitoring.flowmap import asyncapi, diagram
 from outbox.monitoring.flowmap.messages import Message
 

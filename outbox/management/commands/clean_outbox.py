@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from outbox.management.arguments import add_database_option, chosen_databases
-from outbox.retention import clean_up
+from outbox.repair.retention import clean_up
 
 
 class Command(BaseCommand):

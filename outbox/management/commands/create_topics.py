@@ -3,9 +3,10 @@ from typing import Any
 from django.apps import apps
 from django.core.management.base import BaseCommand, CommandError
 
-from outbox import broker, events
 from outbox.conf import options
 from outbox.errors import Unavailable
+from outbox.kafka import broker
+from outbox.messages import events
 
 
 def _is_foreign(kind: type[events.BaseMessage]) -> bool:

@@ -5,11 +5,11 @@ from uuid import UUID
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db.models import Q, QuerySet
 
-from outbox import consumers, repair
-from outbox.jobs import repair as job_repair
+from outbox.inbox import consumers
 from outbox.management.arguments import add_aggregate_type_option, add_database_option
 from outbox.management.reports import columns, in_each_database, refuse_ambiguous
 from outbox.models import Job, Jobs, OutboxEvent, ParkedMessage
+from outbox.repair import job_repairs, repairs
 
 FILTERS = ("consumer", "job", "error", "id", "aggregate_type")
 
@@ -112,12 +112,12 @@ def _repair(action: str, rows: QuerySet[Any]) -> int:
     done: list[Any]
     if rows.model is OutboxEvent:
         done = list(rows)
-        repair.resend_refused(rows.filter(pk__in=[row.pk for row in done]), as_placeholder=action == "discard")
+        repairs.resend_refused(rows.filter(pk__in=[row.pk for row in done]), as_placeholder=action == "discard")
     elif isinstance(rows, Jobs):
-        done = job_repair.discard(rows) if action == "discard" else job_repair.retry(rows)
+        done = job_repairs.discard(rows) if action == "discard" else job_repairs.retry(rows)
     else:
-        done = repair.discard(rows) if action == "discard" else repair.retry(rows)
-    repair.log("manage.py dead_letters", "Discarded" if action == "discard" else "Retried", done)
+        done = repairs.discard(rows) if action == "discard" else repairs.retry(rows)
+    repairs.log("manage.py dead_letters", "Discarded" if action == "discard" else "Retried", done)
     return len(done)
 
 

@@ -4,11 +4,11 @@ from typing import Any
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from outbox import broker
 from outbox.conf import options
 from outbox.debezium import connector, health, setup, slots
 from outbox.debezium.connect import Rejected
 from outbox.errors import Unavailable
+from outbox.kafka import broker
 from outbox.management.arguments import add_database_option, chosen_databases
 
 ACTIONS = {

@@ -5,13 +5,16 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.utils import timezone
 
-from outbox import broker, events, forgetting
 from outbox.errors import Unavailable
 from outbox.inbox.dead_letters import DeadLettered
+from outbox.kafka import broker, streams
 from outbox.management.arguments import add_database_option, chosen_databases
 from outbox.management.reports import in_each_database
-from outbox.messages import streams
+from outbox.messages import events
 from outbox.models import Counter, OutboxEvent, Progress
+from outbox.repair import forgetting
+from outbox.repair.erasure import spellings, streams_of
+from outbox.repair.forgotten import Forgotten
 
 logger = logging.getLogger(__name__)
 
@@ -29,10 +32,10 @@ class Command(BaseCommand):
         self, *, aggregate_type: str, aggregate_id: str, database: list[str] | None, yes: bool, **_: Any
     ) -> None:
         try:
-            ids = forgetting.spellings(aggregate_id)
+            ids = spellings(aggregate_id)
         except ValueError as error:
             raise CommandError(error) from error
-        its_streams, total, keeps_the_key = forgetting.streams_of(aggregate_type), forgetting.Forgotten(), []
+        its_streams, total, keeps_the_key = streams_of(aggregate_type), Forgotten(), []
         self._require_known(aggregate_type, its_streams, database)
 
         def act(alias: str) -> None:

@@ -3,11 +3,12 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db.models import QuerySet
 
-from outbox import consumers, repair
-from outbox.conf import withheld_databases
+from outbox.db.aliases import withheld_databases
+from outbox.inbox import consumers
 from outbox.management.arguments import add_aggregate_type_option, add_database_option
 from outbox.management.reports import columns, in_each_database, refuse_ambiguous
 from outbox.models import ParkedMessage
+from outbox.repair import repairs
 
 FILTERS = {"consumer": "consumer", "aggregate": "aggregate_id__in", "aggregate_type": "aggregate_type"}
 
@@ -34,13 +35,13 @@ class Command(BaseCommand):
             return ParkedMessage.objects.db_manager(using).behind_gaps().filter(**selection)
 
         def act(using: str) -> None:
-            gaps = repair.gaps(select(using))
+            gaps = repairs.gaps(select(using))
             if action == "list":
                 for row in gaps:
                     self.stdout.write(columns(using, row.consumer, row.aggregate_type, row.aggregate_id, row.sequence))
                 return
-            freed = repair.skip_unfillable(gaps, using=using)
-            repair.log("manage.py gaps", "Skipped the gap before", freed)
+            freed = repairs.skip_unfillable(gaps, using=using)
+            repairs.log("manage.py gaps", "Skipped the gap before", freed)
             self.stdout.write(f"{using}: {len(freed)} skipped, {len(gaps) - len(freed)} kept for republishing")
 
         if action == "skip":

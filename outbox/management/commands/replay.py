@@ -10,17 +10,16 @@ from django.apps import apps
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import IntegrityError, router
 
-from outbox import consumers
-from outbox.consumers import Consumer
 from outbox.errors import Unavailable
-from outbox.inbox import offsets
+from outbox.inbox import consumers, offsets
+from outbox.inbox.consumers import Consumer
+from outbox.inbox.replay import control, selection
+from outbox.inbox.replay.runner import Runner
 from outbox.management.arguments import TIMES, moment
 from outbox.models import Replay
 from outbox.monitoring.words import counted
-from outbox.replay import control, selection
-from outbox.replay.runner import Runner
-from outbox.replayed_output import DROP, KEEP, REFUSE
-from outbox.workers import repeat
+from outbox.publishing.replayed_output import DROP, KEEP, REFUSE
+from outbox.runtime.workers import repeat
 
 logger = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from outbox import repair
 from outbox.conf import options
 from outbox.management.arguments import TIMES, add_aggregate_type_option, add_database_option, moment
 from outbox.management.reports import in_each_database
 from outbox.models import OutboxEvent
+from outbox.repair import repairs
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Command(BaseCommand):
 
         def act(alias: str) -> None:
             events = OutboxEvent.objects.using(alias).filter(status=OutboxEvent.Status.PROCESSED, **selection)
-            count = events.count() if dry_run else repair.republish(events)
+            count = events.count() if dry_run else repairs.republish(events)
             self.stdout.write(f"{alias}: {count} {'would be ' * dry_run}queued for the relay")
             if count and not dry_run:
                 described = {name: str(value) for name, value in selection.items()}

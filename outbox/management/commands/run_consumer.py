@@ -4,12 +4,12 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from outbox import consumers
-from outbox.heartbeats import pulse
+from outbox.inbox import consumers
 from outbox.inbox.reader import Reader
 from outbox.management.http import add_http_option, serving
 from outbox.monitoring.metrics.scrape import Scope
-from outbox.workers import repeat, stop_on_signal
+from outbox.runtime.heartbeats import heartbeat_of
+from outbox.runtime.workers import repeat, stop_on_signal
 
 
 class Command(BaseCommand):
@@ -21,9 +21,9 @@ class Command(BaseCommand):
 
     def handle(self, *, name: str, http: str | None, **_: Any) -> None:
         stop, consumer = stop_on_signal(), consumers.registry[name]
-        own = pulse(name, consumer.using)
+        own = heartbeat_of(name, consumer.using)
         with serving(http, [own], Scope(consumers=[consumer])), closing(Reader(consumer)) as reader:
             try:
-                repeat(reader.run_once, worker=f"The consumer {name}", stop=stop, pulse=own)
+                repeat(reader.run_once, worker=f"The consumer {name}", stop=stop, heartbeat=own)
             except ImproperlyConfigured as error:
                 raise CommandError(error) from error

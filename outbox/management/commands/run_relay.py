@@ -4,14 +4,14 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from outbox.errors import is_outage
-from outbox.heartbeats import pulse
 from outbox.management.arguments import add_database_option, chosen_databases
 from outbox.management.http import add_http_option, serving
 from outbox.models import Heartbeat
 from outbox.monitoring.metrics.scrape import Scope
 from outbox.relay.modes import relay_for
 from outbox.relay.service import serve
-from outbox.workers import stop_on_signal
+from outbox.runtime.heartbeats import heartbeat_of
+from outbox.runtime.workers import stop_on_signal
 
 
 class Command(BaseCommand):
@@ -30,7 +30,7 @@ class Command(BaseCommand):
             for alias in aliases:
                 self.stdout.write(f"{alias}: {_drain(alias)} events")
             return
-        with serving(http, [pulse(Heartbeat.RUN_RELAY, alias) for alias in aliases], Scope(outboxes=aliases)):
+        with serving(http, [heartbeat_of(Heartbeat.RUN_RELAY, alias) for alias in aliases], Scope(outboxes=aliases)):
             serve(aliases, stop_on_signal())
 
 

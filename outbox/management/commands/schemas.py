@@ -2,14 +2,14 @@ from typing import TYPE_CHECKING, Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from outbox.avro.schemas import SchemaError
 from outbox.conf import options
+from outbox.db.placement import writable_databases
 from outbox.errors import Unavailable
-from outbox.placement import writable_databases
+from outbox.messages.avro.schemas import SchemaError
 from outbox.schemas import history, versions
 
 if TYPE_CHECKING:  # Avro's libraries are an extra.
-    from outbox.avro.history import History as AvroHistory
+    from outbox.schemas.avro_history import History as AvroHistory
 
 
 class Command(BaseCommand):
@@ -47,7 +47,7 @@ class Command(BaseCommand):
             raise CommandError(error) from error
 
     def _avro(self) -> "list[AvroHistory]":
-        from outbox.avro.history import load
+        from outbox.schemas.avro_history import load
 
         return load()
 
@@ -59,7 +59,7 @@ class Command(BaseCommand):
         self.stdout.write(f"{len({it.name for it in histories})} schemas are compatible with their saved versions.")
 
     def _register(self, histories: "list[AvroHistory]") -> None:
-        from outbox.avro import registry
+        from outbox.messages.avro import registry
 
         upgraded = {it.name for it in histories if it.is_upgraded}
         rows = registry.register([it.today for it in histories], options().schema_compatibility, upgraded)

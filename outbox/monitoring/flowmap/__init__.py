@@ -1,1 +1,1 @@
-"""The flow map, drawn and described from the declarations in `outbox.flows`."""
+"""The flow map, drawn and described from the declarations in `outbox.messages.flows`."""

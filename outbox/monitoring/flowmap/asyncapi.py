@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from outbox import codecs, flows
-from outbox.broker import topic
 from outbox.conf import options
-from outbox.flows import Step
+from outbox.kafka.broker import topic
+from outbox.messages import codecs, flows
+from outbox.messages.flows import Step
 from outbox.monitoring.flowmap.messages import Feed, Message, feeds, messages, with_every_message
 
 Json = dict[str, Any]
@@ -38,7 +38,7 @@ def of_project() -> Json:
     """It needs no other file: every schema is derived from the code."""
 
     def derived(message: Message) -> Json:
-        from outbox.avro.schemas import derive
+        from outbox.messages.avro.schemas import derive
 
         schema: Json = derive(message.kind, options().avro_package).schema
         return schema

@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from django.template.loader import render_to_string
 from django.utils.safestring import SafeString
 
-from outbox.flows import Step
-from outbox.monitoring.flowmap.layout import Edge, Slot, arrange
+from outbox.messages.flows import Step
+from outbox.monitoring.flowmap.layout import Edge, Point, arrange
 from outbox.monitoring.flowmap.messages import Message, messages
 
 COLOURS = ("#1a9c6b", "#3b82f6", "#d9820b", "#a565e8", "#e0527e", "#12a0b8", "#8a9a1b", "#b0714f")
 OUTSIDE = "#8a8f98"
 MARGIN = 28
-ROW = 94
-LOOP = 24  # Room beside a message that can trigger itself.
 HALF_HEIGHT = {"origin": 14, "job": 22, "event": 22, "command": 22}
 LETTER = {
     "origin": 6.4,
@@ -70,26 +67,25 @@ def draw(steps: Sequence[Step]) -> SafeString:
         for target in (*(ids[kind] for kind in step.publishes), *(job.id for job in step.enqueues or ())):
             edges.setdefault((ids[step.trigger] if step.trigger else step.id, target), []).append(step)
 
-    widths = {name: 2 * (node.half_width + LOOP * ((name, name) in edges)) for name, node in nodes.items()}
-    layout = arrange(widths, list(edges))
+    layout = arrange({name: (2 * it.half_width, 2 * HALF_HEIGHT[it.shape]) for name, it in nodes.items()}, edges)
     key, x = [], MARGIN
     for service, colour in colours.items():
         key.append((x, service, colour))
         x += 40 + 7 * len(service)
-    width = round(max(layout.width, KEY_WIDTH, x - MARGIN)) + 2 * MARGIN
-    left = round(width - layout.width) // 2
-    for name, slot in layout.nodes.items():
-        nodes[name].x, nodes[name].y = left + round(slot.x), _y(slot)
+    width = max(layout.width, KEY_WIDTH, x - MARGIN) + 2 * MARGIN
+    left = (width - layout.width) // 2
+    for name, (x, y) in layout.centres.items():
+        nodes[name].x, nodes[name].y = left + x, MARGIN + y
     arrows = [
         {
-            "path": _path(nodes[edge[0]], nodes[edge[1]], layout.routes.get(edge, []), left),
+            "path": _path([(left + x, MARGIN + y) for x, y in layout.curves[edge]]),
             "colour": colours[causes[0].service],
             "tip": ", ".join(f"{step.service}: {step.name}" for step in causes),
             "returns": nodes[edge[1]].y <= nodes[edge[0]].y,
         }
         for edge, causes in edges.items()
     ]
-    bottom = max((node.y for node in nodes.values()), default=0) + 22 + MARGIN
+    bottom = layout.height + 2 * MARGIN
     context = {"nodes": nodes.values(), "arrows": arrows, "key": key, "width": width, "bottom": bottom}
     return render_to_string("outbox/flows.svg", context)
 
@@ -111,24 +107,10 @@ def _node(message: Message, colours: dict[str, str]) -> Node:
     return node
 
 
-def _y(slot: Slot) -> int:
-    return MARGIN + 14 + ROW * slot.row
-
-
-def _path(source: Node, target: Node, route: list[Slot], left: int) -> str:
-    if source is target:
-        return f"M{source.x + source.half_width - 4} {source.y - 10}c34 -22 34 42 4 20"
-    way, aside = 1, 0
-    if target.y < source.y:  # It keeps to one side, clear of the arrows that go down.
-        way, aside, route = -1, -24, route[::-1]
-    # In each row: the x, and the y at which the line arrives and leaves. It bends only between rows, so crosses no box.
-    stops = [
-        (source.x + aside, source.y, source.y + way * HALF_HEIGHT[source.shape]),
-        *((left + round(slot.x), _y(slot) - way * 22, _y(slot) + way * 22) for slot in route[1:-1]),
-        (target.x + aside, target.y - way * 30, target.y - way * 24),
-    ]
-    path = f"M{stops[0][0]} {stops[0][2]}"
-    for (x0, _, y0), (x1, y1, leaves) in pairwise(stops):
-        middle = (y0 + y1) // 2
-        path += f"C{x0} {middle} {x1} {middle} {x1} {y1}V{leaves}"
-    return f"{path}m-4 {-6 * way}l4 {6 * way}l4 {-6 * way}"
+def _path(points: list[Point]) -> str:
+    start, *curve, tip = (f"{x} {y}" for x, y in points)
+    # The head is two strokes that lead back from the tip. Graphviz leaves about 6 points for it.
+    (x0, y0), (x1, y1) = points[-2:]
+    dx, dy = x0 - x1, y0 - y1
+    head = "".join(f"M{tip}l{dx + side * dy:.0f} {dy - side * dx:.0f}" for side in (0.6, -0.6))
+    return f"M{start}C{' '.join(curve)}L{tip}{head}"

@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, is_dataclass
 
-from outbox import consumers, events
-from outbox.consumers import Handler
-from outbox.events import BaseMessage, Command
-from outbox.flows import Step
+from outbox.inbox import consumers
+from outbox.inbox.consumers import Handler
+from outbox.messages import events
+from outbox.messages.events import BaseMessage, Command
+from outbox.messages.flows import Step
 
 
 @dataclass(frozen=True)

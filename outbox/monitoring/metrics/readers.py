@@ -6,14 +6,14 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from outbox.consumers import Consumer
 from outbox.debezium import health
+from outbox.inbox.consumers import Consumer
 from outbox.jobs import status as job_status
 from outbox.jobs.declaring import tasks_of
 from outbox.models import Heartbeat, SkipCount
 from outbox.monitoring import figures
+from outbox.monitoring.catalogue import Reading
 from outbox.monitoring.hooks import Gauge
-from outbox.monitoring.metrics.catalogue import Reading
 
 
 def of_outbox(alias: str) -> Iterator[Reading]:

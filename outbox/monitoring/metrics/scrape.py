@@ -11,14 +11,13 @@ from typing import Any
 from django.db import connections, transaction
 from django.http import HttpResponse
 
-from outbox import broker, consumers
-from outbox.conf import databases, withheld_databases
-from outbox.consumers import Consumer
-from outbox.inbox import lag
-from outbox.inbox.client import Log, Partition
+from outbox.db.aliases import databases, withheld_databases
+from outbox.inbox import consumers, lag
+from outbox.inbox.consumers import Consumer
+from outbox.kafka.client import Log, Partition
 from outbox.monitoring import asking, figures, hooks
+from outbox.monitoring.catalogue import COUNTERS, GAUGES, PREFIX, Reading
 from outbox.monitoring.metrics import readers
-from outbox.monitoring.metrics.catalogue import COUNTERS, GAUGES, PREFIX, Reading
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -105,7 +104,7 @@ def _missing_topics(reading: Sequence[Consumer], logs: dict[Partition, Log]) -> 
         Reading("consumer_topic_missing", topic in missing, {"consumer": consumer.name, "topic": topic})
         for consumer in reading
         for missing in [figures.missing_topics(consumer, logs)]
-        for topic in broker.topics_of(consumer)
+        for topic in consumer._topics()
     ]
 
 
@@ -115,5 +114,5 @@ def _ages_of_the_unused(reading: Sequence[Consumer], logs: dict[Partition, Log])
     return [
         Reading("consumer_progress_age_seconds", math.inf, {"consumer": consumer.name})
         for consumer in reading
-        if not consumer._aggregate_types() and present.isdisjoint(broker.topics_of(consumer))
+        if not consumer._aggregate_types() and present.isdisjoint(consumer._topics())
     ]

@@ -7,8 +7,8 @@ from django.core.management.base import BaseCommand
 
 from benchmarks.project.models import Effect
 from benchmarks.work import AGGREGATE_TYPE
-from outbox import broker
 from outbox.conf import options
+from outbox.kafka import broker
 
 
 class Command(BaseCommand):

@@ -6,8 +6,8 @@ from django.core.management.base import BaseCommand
 
 from benchmarks.project.handlers import Sampled, record_all
 from benchmarks.work import AGGREGATE_TYPE, BULK_SIZE
-from outbox import broker
 from outbox.conf import options
+from outbox.kafka import broker
 
 
 class Command(BaseCommand):

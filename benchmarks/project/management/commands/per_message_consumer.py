@@ -9,7 +9,7 @@ from kafka import KafkaConsumer
 from benchmarks.project.handlers import Sampled, record
 from benchmarks.project.models import Position, Seen
 from benchmarks.work import AGGREGATE_TYPE
-from outbox import broker
+from outbox.kafka import broker
 
 
 class Command(BaseCommand):

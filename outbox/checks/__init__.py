@@ -1,0 +1,1 @@
+"""Django system checks, so that bad configuration fails at start-up with its fix."""

@@ -1,0 +1,1 @@
+"""Finding the databases that hold an outbox, and connecting to them."""

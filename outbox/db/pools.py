@@ -1,0 +1,50 @@
+"""A database connection from a pool that recovers at once."""
+
+import time
+from collections import deque
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from psycopg import Connection, OperationalError
+
+from outbox.db.sockets import has_input
+
+ATTEMPTS = 3
+TRUSTED_FOR = 1.0  # Seconds after a check. A server that ends a connection says so, which takes no round trip to see.
+
+_checked_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
+
+
+class ChecksItsPool:
+    """A mixin for Django's PostgreSQL backend, which checks a pooled connection in place of CONN_HEALTH_CHECKS.
+
+    The pool's own check sleeps 1, 2 and 4 s between one dead connection and the next. After a restart or a failover
+    they are all dead, and callers would run out of time in front of a healthy database.
+    """
+
+    def get_new_connection(self: Any, conn_params: dict[str, Any]) -> Any:
+        pool, attempts = self.pool, ATTEMPTS
+        while True:
+            connection = super().get_new_connection(conn_params)  # type: ignore[misc]
+            try:
+                if pool and _needs_a_check(connection):
+                    pool.check_connection(connection)
+                    _checked_at[connection] = time.monotonic()
+            except BaseException as error:
+                pool.putconn(connection)
+                attempts -= 1
+                if not (attempts and isinstance(error, OperationalError)):
+                    raise
+                pool.drain()  # Unchecked, since each check of a host that has vanished takes the whole TCP timeout.
+            else:
+                return connection
+
+    def _close(self: Any) -> None:
+        """The pool hands out its longest idle connection. The one just used has its plans made and its caches warm."""
+        pool = getattr(self.connection, "_pool", None)
+        super()._close()  # type: ignore[misc]
+        getattr(pool, "_pool", deque()).rotate()
+
+
+def _needs_a_check(connection: Connection) -> bool:
+    return time.monotonic() - _checked_at.get(connection, -TRUSTED_FOR) >= TRUSTED_FOR or has_input(connection)

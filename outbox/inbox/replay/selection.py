@@ -1,0 +1,133 @@
+"""Which records a replay covers, and whether Kafka still has them."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db.models import Q
+from kafka import TopicPartition
+
+from outbox.inbox import envelopes, lag, lookup, offsets
+from outbox.inbox.consumers import Consumer
+from outbox.inbox.current import time_of
+from outbox.inbox.duplicates import Duplicates, ids_to_look_for
+from outbox.inbox.messages import Message
+from outbox.inbox.records import Record
+from outbox.kafka import broker
+from outbox.kafka.client import Client, Partition
+from outbox.models import ForgottenAggregate, MissedRange, ParkedMessage, ProcessedEvent, Progress, UnparkedMessage
+
+PARKED, DISCARDED, FORGOTTEN = "still parked", "discarded", "of forgotten aggregates"
+_REPEATED = ""
+
+
+class Extent(NamedTuple):
+    ranges: dict[Partition, range]
+    losses: list[str]  # Why Kafka may not have them all.
+    is_everything: bool  # Whether it covers all that the consumer can ever have handled.
+
+
+def extent(consumer: Consumer, since: datetime) -> Extent:
+    """From that time to the consumer's offsets. What lies beyond those, it has yet to handle for the first time."""
+    stored, topics = offsets.load(consumer), set(consumer._topics())
+    with lag.observer() as kafka:
+        logs = kafka.logs_of(topics)
+        firsts = kafka.offsets_since(since, logs)
+    ranges, losses = {}, {}
+    for partition, offset in sorted(stored.items()):
+        topic, log = partition[0], logs.get(partition)
+        if topic not in topics:
+            continue
+        if not log or offsets.replacement(offset, log):
+            losses[topic] = f"{topic} is not the log that the consumer has read"
+            continue
+        ranges[partition] = range(firsts[partition], offset.next_offset)
+        if firsts[partition] == log.start > 0:
+            losses[topic] = f"{topic} has deleted its oldest records, and keeps none from before that time"
+    recreated = MissedRange.objects.using(consumer.using).filter(consumer=consumer.name, noticed_at__gte=since)
+    for topic in recreated.filter(cause=MissedRange.Cause.RECREATED).values_list("topic", flat=True):
+        losses[topic] = f"{topic} has been recreated since"
+    for topic, retention in broker.retentions(topics).items():
+        if retention.is_compacted:
+            losses[topic] = f"{topic} is compacted, and may hold only the last record of each key"
+    from_its_start = isinstance(consumer.start, datetime) and since <= consumer.start
+    is_everything = not losses and (from_its_start or not any(it.start for it in ranges.values()))
+    return Extent({partition: it for partition, it in ranges.items() if it}, sorted(losses.values()), is_everything)
+
+
+def messages(consumer: Consumer, since: datetime, within: Extent, left_out: Counter[str]) -> Generator[list[Message]]:
+    """Batches of those that are to be replayed, with their repeats. While Kafka is slow, some are empty."""
+    for records in _records(within.ranges):
+        found = [message for message in envelopes.read(consumer, records) if message.handler]
+        reasons = _reasons_to_leave_out(consumer, since, found) if found else {}
+        left_out.update(reason for reason in reasons.values() if reason)
+        yield [message for message in found if message.id not in reasons]
+
+
+def count(consumer: Consumer, since: datetime, within: Extent) -> tuple[int, Counter[str]]:
+    """How many messages that is, and how many are left out for each reason."""
+    left_out: Counter[str] = Counter()
+    return len({hash(it.id) for batch in messages(consumer, since, within, left_out) for it in batch}), left_out
+
+
+def _records(ranges: dict[Partition, range]) -> Iterator[list[Record]]:
+    if not (ends := {TopicPartition(*partition): it.stop for partition, it in ranges.items()}):
+        return
+    chosen = broker.observer_options(fetch_max_wait_ms=100, auto_offset_reset="earliest", fetch_max_bytes=2**23)
+    with broker.reachable(), closing(Client(**chosen | {"isolation_level": "read_committed"})) as kafka:
+        starts = {partition: ranges[partition].start for partition in ends}
+        for polled in kafka.read_until(starts, ends, timeout_ms=broker.REQUEST_MS):
+            yield [
+                Record(it.topic, it.partition, it.offset, it.key, it.value, it.headers, it.timestamp)
+                for it in polled
+                if it.offset < ranges[it.topic, it.partition].stop
+            ]
+
+
+def _reasons_to_leave_out(consumer: Consumer, since: datetime, found: list[Message]) -> dict[str, str]:
+    """Give each message the id under which it is stored, and return the ids that must not be replayed."""
+    using = consumer.using
+    seen = Duplicates(consumer.name, using, lookup.read(consumer.name, using, ids=ids_to_look_for(found)).seen)
+    for message in found:
+        seen.check_in(message)
+    these = {"consumer": consumer.name, "event_id__in": [message.id for message in found]}
+    discarded = Q(outcome=ProcessedEvent.Outcome.DISCARDED)
+    # A copy that reached Kafka after that time, of an event that was handled before it, is not part of the replay.
+    processed = ProcessedEvent.objects.using(using).filter(discarded | Q(handled_at__lt=since), **these)
+    reasons = {
+        event_id: DISCARDED if outcome == ProcessedEvent.Outcome.DISCARDED else _REPEATED
+        for rows in (processed, UnparkedMessage.objects.using(using).filter(discarded, **these))
+        for event_id, outcome in rows.values_list("event_id", "outcome")
+    }
+    parked = ParkedMessage.objects.using(using).filter(replay="", **these)
+    reasons |= dict.fromkeys(parked.values_list("event_id", flat=True), PARKED)
+    reasons |= dict.fromkeys(_outdated_snapshots(consumer, found), _REPEATED)
+    return reasons | dict.fromkeys(forgotten(consumer, found), FORGOTTEN)
+
+
+def _outdated_snapshots(consumer: Consumer, found: list[Message]) -> list[str]:
+    """Those that came too late to be applied. The newer one may be from before the replay's time."""
+    kinds, own = consumer._snapshot_types(), {"consumer": consumer.name}
+    if not (snapshots := [it for it in found if it.aggregate[0] in kinds and it.sequence]):
+        return []
+    processed = ProcessedEvent.objects.using(consumer.using).filter(event_id__in=[it.id for it in snapshots], **own)
+    ignored = set(processed.filter(outcome=ProcessedEvent.Outcome.IGNORED).values_list("event_id", flat=True))
+    progress = Progress.objects.using(consumer.using).filter(aggregate_id__in=[it.aggregate[1] for it in snapshots])
+    applied = {
+        (row.aggregate_type, row.aggregate_id): row.sequence for row in progress.filter(aggregate_type__in=kinds, **own)
+    }
+    return [it.id for it in snapshots if it.id in ignored and (it.sequence or 0) < applied.get(it.aggregate, 0)]
+
+
+def forgotten(consumer: Consumer, found: list[Message]) -> set[str]:
+    """The ids of those that were written before their aggregates were forgotten."""
+    marks = ForgottenAggregate.objects.using(consumer.using).filter(pk__in={message.about for message in found})
+    times = {digest: at.timestamp() for digest, at in marks.values_list("pk", "at")}
+    return {
+        message.id
+        for message in found
+        if message.about in times
+        and not ((written := message.time or time_of(message.record)) and written.timestamp() > times[message.about])
+    }

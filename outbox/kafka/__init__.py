@@ -1,0 +1,1 @@
+"""Topics, headers and clients: what the relay and the inbox share."""

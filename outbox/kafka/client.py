@@ -1,0 +1,72 @@
+"""kafka-python's consumer, with the questions that we ask about a topic's logs."""
+
+import time
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from kafka import TopicPartition
+
+from outbox.errors import Unavailable
+from outbox.kafka.broker import REQUEST_MS
+from outbox.kafka.internals import PatchedConsumer, PatchedMember
+
+Partition = tuple[str, int]
+Offsets = dict[TopicPartition, int]
+
+PATIENCE = 30  # Seconds without a record, after which Kafka counts as down.
+
+
+class Log(NamedTuple):
+    """A partition as Kafka holds it now."""
+
+    topic_id: str
+    start: int
+    end: int
+
+
+class Client(PatchedConsumer):
+    def logs(self, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
+        partitions = list(partitions)
+        timeout_ms = REQUEST_MS + self.fetch_wait_ms  # It may queue behind a fetch.
+        starts = self.beginning_offsets(partitions, timeout_ms=timeout_ms)
+        ends = self.end_offsets(partitions, timeout_ms=timeout_ms)
+        return {p: Log(self.topic_id(p.topic), starts[p], ends[p]) for p in partitions}
+
+    def logs_of(self, topics: set[str]) -> dict[Partition, Log]:
+        """Of those topics that exist."""
+        return self.logs(TopicPartition(t, n) for t in topics & self.topics() for n in self.partitions_for_topic(t))
+
+    def offsets_since(self, moment: datetime, logs: dict[Partition, Log]) -> dict[Partition, int]:
+        """Where each log's first record from that time on is, or else its end."""
+        wanted = {TopicPartition(*partition): max(int(moment.timestamp() * 1000), 0) for partition in logs}
+        found = self.offsets_for_times(wanted, timeout_ms=REQUEST_MS) if wanted else {}
+        return {p: min(found[p].offset, log.end) if found.get(p) else log.end for p, log in logs.items()}
+
+    def read_until(self, positions: Offsets, ends: Offsets, *, timeout_ms: int) -> Iterator[list[Any]]:
+        """Yield each poll's records, some of which may lie past the ends, and move the positions along."""
+        if not (ends := {partition: end for partition, end in ends.items() if positions[partition] < end}):
+            return
+        self.assign(list(ends))
+        for partition in ends:
+            self.seek(partition, positions[partition])
+        deadline = time.monotonic() + PATIENCE
+        while ends:
+            yield [record for batch in self.poll(timeout_ms=200, max_records=2000).values() for record in batch]
+            for partition, end in list(ends.items()):
+                position = self.position(partition, timeout_ms=timeout_ms) or 0
+                if position > positions[partition]:
+                    positions[partition], deadline = position, time.monotonic() + PATIENCE
+                if position >= end:
+                    self.pause(partition)
+                    del ends[partition]
+            if ends and time.monotonic() > deadline:
+                raise Unavailable(f"Kafka: {next(iter(ends)).topic} gave no record for {PATIENCE} s")
+
+
+class Member(Client, PatchedMember):
+    """A consumer's client, which is a member of its group."""
+
+    def logs(self, partitions: Iterable[TopicPartition]) -> dict[Partition, Log]:
+        self.doubt_topic_ids()
+        return super().logs(partitions)

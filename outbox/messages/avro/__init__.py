@@ -1,0 +1,1 @@
+"""Avro in Confluent's framing. Only a process that comes to need Avro imports these modules."""

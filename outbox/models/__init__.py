@@ -1,0 +1,35 @@
+"""The library's tables, which every database with an outbox has."""
+
+from outbox.models.events import Counter, OutboxEvent, RegisteredSchema
+from outbox.models.housekeeping import ForgottenAggregate, Heartbeat, Horizon
+from outbox.models.inbox import HandledMessage, MissedRange, Offset, ProcessedEvent, Progress, SkipCount
+from outbox.models.jobs import Job, JobLimit, Jobs
+from outbox.models.pages import FlowMap, Overview, Timeline
+from outbox.models.parked import ParkedMessage, ParkedMessages, UnparkedMessage
+from outbox.models.replays import Replay, ReplayedRecord
+
+__all__ = [
+    "Counter",
+    "FlowMap",
+    "ForgottenAggregate",
+    "HandledMessage",
+    "Heartbeat",
+    "Horizon",
+    "Job",
+    "JobLimit",
+    "Jobs",
+    "MissedRange",
+    "Offset",
+    "OutboxEvent",
+    "Overview",
+    "ParkedMessage",
+    "ParkedMessages",
+    "ProcessedEvent",
+    "Progress",
+    "RegisteredSchema",
+    "Replay",
+    "ReplayedRecord",
+    "SkipCount",
+    "Timeline",
+    "UnparkedMessage",
+]

@@ -1,0 +1,97 @@
+"""Jobs, and the limits that hold across their workers."""
+
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+
+
+class Jobs(models.QuerySet["Job"]):
+    def of_key(self, name: str, key: object) -> "Jobs":
+        """Those that are unfinished or dead."""
+        return self.filter(name=name, key=key, state__in=Job.UNSETTLED).exclude(key="")
+
+    def retrying(self) -> "Jobs":
+        return self.filter(ended_at=None).exclude(error="")
+
+    def failed(self) -> "Jobs":
+        """Dead, or waiting for a retry."""
+        return self.filter(state="dead") | self.retrying().filter(state="scheduled")
+
+
+class Job(models.Model):
+    class State(models.TextChoices):
+        SCHEDULED = "scheduled"
+        RUNNING = "running"  # Or its worker has died, if it is past its `due_at`.
+        DONE = "done"
+        DEAD = "dead"
+        DISCARDED = "discarded"
+
+    UNSETTLED = (State.SCHEDULED, State.RUNNING, State.DEAD)
+
+    position = models.BigAutoField(primary_key=True)
+    id = models.UUIDField()
+    name = models.TextField()
+    key = models.TextField(db_default="")
+    arguments = models.TextField()  # JSON. A jsonb would refuse a NUL in a text, and respell numbers.
+    cause = models.TextField(db_default="")
+    causation_id = models.TextField("caused by the event", db_default="")
+    traceparent = models.TextField(db_default="")
+    created_at = models.DateTimeField(db_default=Now())
+
+    state = models.TextField(choices=State, db_default=State.SCHEDULED)
+    due_at = models.DateTimeField(null=True, help_text="When it runs next. While it runs, when its lease ends.")
+    lease = models.UUIDField(null=True)
+    started_at = models.DateTimeField("first started at", null=True)
+    ended_at = models.DateTimeField(null=True)
+    failures = models.IntegerField(db_default=0)
+    losses = models.IntegerField("lost attempts in a row", db_default=0)
+    error_kind = models.TextField(db_default="")
+    error = models.TextField(db_default="")
+    traceback = models.TextField(db_default="")
+
+    objects = Jobs.as_manager()
+
+    class Meta:
+        default_permissions = ["view"]
+        permissions = [("repair_job", "Can retry and discard jobs")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["key", "name"], condition=~Q(key="") & Q(started_at=None), name="outbox_job_one_waiting"
+            ),
+            models.CheckConstraint(
+                condition=Q(state="scheduled", due_at__isnull=False, lease=None)
+                | Q(state="running", due_at__isnull=False, lease__isnull=False)
+                | Q(state__in=["done", "dead", "discarded"], due_at=None, lease=None, ended_at__isnull=False),
+                name="outbox_job_due_until_ended",
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["name", "due_at"], condition=Q(due_at__isnull=False), name="outbox_job_due"),
+            models.Index(
+                fields=["key", "name"],
+                condition=~Q(key="") & Q(state__in=["scheduled", "running", "dead"]),
+                name="outbox_job_key",
+            ),
+            models.Index(
+                fields=["state", "name"], condition=Q(state__in=["running", "dead"]), name="outbox_job_running_or_dead"
+            ),
+            models.Index(fields=["name"], condition=Q(ended_at=None) & ~Q(error=""), name="outbox_job_retrying"),
+            models.Index(fields=["causation_id"], condition=~Q(causation_id=""), name="outbox_job_cause"),
+            models.Index(fields=["ended_at"], condition=Q(state__in=["done", "discarded"]), name="outbox_job_ended"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} for {self.key}" if self.key else f"{self.name} {self.id}"
+
+
+class JobLimit(models.Model):
+    """The lock under which a job's `concurrency` and `rate` are kept."""
+
+    name = models.TextField(primary_key=True)
+    last_start = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,55 @@
+"""A replay, and the records that it has yet to hand over."""
+
+from django.db import models
+from django.db.models.functions import Now
+
+
+class Replay(models.Model):
+    """While it is unfinished, its consumer reads nothing new. The command deletes it once it has reported its end."""
+
+    class State(models.TextChoices):
+        READING = "reading"
+        RUNNING = "running"
+        FINISHED = "finished"
+
+    consumer = models.TextField(unique=True)
+    since = models.DateTimeField()
+    since_as_typed = models.TextField()
+    output = models.TextField()
+    empties = models.JSONField(help_text="The labels of the models whose rows are deleted before the first handler.")
+
+    state = models.TextField(choices=State, default=State.READING)
+    total = models.BigIntegerField(default=0)
+    done = models.BigIntegerField(default=0)
+    runner = models.TextField(help_text="The process that is making its steps.")
+    progressed_at = models.DateTimeField(db_default=Now())
+    error = models.TextField(default="", help_text="Why it waits for a person.")
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"The replay of {self.consumer}"
+
+
+class ReplayedRecord(models.Model):
+    """A copy of a Kafka record, for as long as its replay lasts."""
+
+    consumer = models.TextField()
+    event_id = models.TextField()
+    aggregate_type = models.TextField()
+    aggregate_id = models.TextField()
+    about = models.TextField(help_text="Its aggregate's digest.")
+    source = models.BigIntegerField()
+    sequence = models.BigIntegerField(null=True)
+    time = models.DateTimeField(help_text="Its own, unless an earlier record of its partition has a later one.")
+    position = models.BigIntegerField(null=True, help_text="From 1, once all are read.")
+    record = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["event_id", "consumer"], name="outbox_replayed_once")]
+        indexes = [models.Index(fields=["consumer", "position"], name="outbox_replayed_next")]
+
+    def __str__(self) -> str:
+        return f"{self.event_id} for {self.consumer}"

@@ -1,0 +1,1 @@
+"""Writes events into the outbox, and wakes the relay at commit."""

@@ -1,0 +1,24 @@
+"""What `publish`, `enqueue` and `cancel` do inside a handler that is being replayed."""
+
+from contextvars import ContextVar
+
+from outbox.errors import PermanentError
+from outbox.runtime.context import Holding
+
+KEEP, DROP, REFUSE = "keep", "drop", "refuse"
+
+_mode: ContextVar[str] = ContextVar("outbox_replayed_output", default="")
+
+
+class OutputRefused(PermanentError):
+    pass
+
+
+def treated_as(mode: str) -> Holding[str]:
+    return Holding(_mode, mode)
+
+
+def is_dropped(what: str) -> bool:
+    if (mode := _mode.get()) == REFUSE:
+        raise OutputRefused(f"A replayed handler {what}, and the replay was given neither --output drop nor keep.")
+    return mode == DROP

@@ -1,0 +1,178 @@
+import json
+import uuid
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+from urllib.parse import quote
+
+from opentelemetry.trace import SpanKind
+
+from outbox import endings, tracing
+from outbox.conf import options
+from outbox.db import prepared
+from outbox.db.placement import require_relayed
+from outbox.kafka import streams
+from outbox.messages import codecs, flows, keys
+from outbox.messages.events import BaseMessage, is_plain, require_current, require_own_topic
+from outbox.publishing import causes, extra_headers, replayed_output, routes, wakeups
+from outbox.transactions import require_transaction
+
+# A row that is not plain has its shard's number plus this. Version 0.1's relay, which would send it to the wrong topic
+# or without its headers, reads no such number.
+SHARDS = 64
+MAX_ID_LENGTH = keys.MAX_ID_LENGTH
+MAX_TRAIL_LENGTH = 2000
+
+
+class _Row(NamedTuple):
+    id: uuid.UUID
+    shard: int
+    payload: bytes | None
+    aggregate_type: str
+    aggregate_id: str
+    event_type: str
+    content_type: str
+    source: str
+    correlation_id: str
+    causation_id: str
+    hops: str
+    trail: str
+    topic: str
+    route: str
+
+
+Headers = Mapping[str, str | bytes]
+
+_COLUMNS = ", ".join(_Row._fields)
+_INTO = f"outbox_event ({_COLUMNS}, traceparent, extra_headers, sequence, padded_sequence, created_at, time)"
+_NUMBER_AND_TIME = """
+    sequence, lpad(sequence::text, 20, '0'), now, to_char(now AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
+"""
+
+# A counter row stays locked until commit, so one aggregate's events commit in the order of their numbers, and a
+# rollback gives its numbers back.
+_INSERT_ONE = f"""
+    WITH counter AS (
+        INSERT INTO outbox_counter (aggregate_type, aggregate_id, sequence) VALUES (%s, %s, 1)
+        ON CONFLICT (aggregate_type, aggregate_id) DO UPDATE SET sequence = outbox_counter.sequence + 1
+        RETURNING sequence, clock_timestamp() AS now
+    )
+    INSERT INTO {_INTO}
+    SELECT {"%s, " * len(_Row._fields)}%s, %s::jsonb, {_NUMBER_AND_TIME} FROM counter
+    RETURNING id, sequence, tableoid
+"""
+
+
+class Published(NamedTuple):
+    id: uuid.UUID
+    sequence: int
+
+
+def publish(event: BaseMessage, *, using: str = "default", headers: Headers | None = None) -> Published:
+    """Write the event in the open transaction of `using`. It reaches Kafka if and only if that commits.
+
+    An event that is too large, or would not arrive as it is, raises ValueError here and never reaches a relay.
+    `headers` are sent after the outbox's own, and count towards the size.
+    """
+    return publish_many([event], using=using, headers=headers)[0]
+
+
+# The bulk form of _INSERT_ONE. Each counter advances by its number of events, which are then numbered back from there.
+# Counters are locked in sorted order, so that two calls cannot deadlock.
+_INSERT_MANY = f"""
+    WITH given AS (
+        SELECT *, count(*) OVER (PARTITION BY stream, aggregate_id ORDER BY place DESC) - 1 AS successors
+        FROM unnest(%s::uuid[], %s::int[], %s::bytea[]{", %s::text[]" * 11})
+            WITH ORDINALITY AS given ({_COLUMNS}, place), split_part(route, '{routes.END}', 1) stream
+    ), counter AS (
+        INSERT INTO outbox_counter (aggregate_type, aggregate_id, sequence)
+        SELECT stream, aggregate_id, count(*) FROM given GROUP BY 1, 2 ORDER BY 1, 2
+        ON CONFLICT (aggregate_type, aggregate_id) DO UPDATE SET sequence = outbox_counter.sequence + excluded.sequence
+        RETURNING aggregate_type AS stream, aggregate_id, sequence AS last, clock_timestamp() AS now
+    )
+    INSERT INTO {_INTO}
+    SELECT {_COLUMNS}, %s, %s::jsonb, {_NUMBER_AND_TIME}
+    FROM given JOIN counter USING (stream, aggregate_id), LATERAL (SELECT last - successors AS sequence) own
+    ORDER BY place
+    RETURNING id, sequence, tableoid
+"""
+
+
+def publish_many(
+    events: Iterable[BaseMessage], *, using: str = "default", headers: Headers | None = None
+) -> list[Published]:
+    """Like `publish` for each event in turn, in one statement. If any is invalid, none is written."""
+    require_transaction(using)
+    extra = {} if headers is None else extra_headers.checked(headers)
+    # Each is encoded as it is drawn, since a generator may go on to change what the event holds.
+    if not (encoded := [(event, _encode(event, extra, using), keys.key_of(event)) for event in events]):
+        return []
+    if replayed_output.is_dropped(f"publishes {encoded[0][0]._type}"):
+        return [Published(uuid.uuid4(), 0) for _ in encoded]
+    aggregate_ids = keys.aggregate_ids([key for _, _, key in encoded], using)
+    rows = [_row(event, *body, id, extra) for (event, body, _), id in zip(encoded, aggregate_ids, strict=True)]
+    endings.renew_counters(using, ((streams.of(row.aggregate_type, row.topic), row.aggregate_id) for row in rows))
+    first = rows[0]
+    ids = {"event_id": str(first.id), "aggregate_type": first.aggregate_type, "aggregate_id": first.aggregate_id}
+    name, ids = (first.event_type, ids) if len(rows) == 1 else ("many", {})
+    with tracing.span(f"publish {name}", SpanKind.PRODUCER, ids), prepared.cursor(using) as sql:
+        shared = tracing.traceparent(), json.dumps(extra)
+        if len(rows) == 1:
+            sql.execute(
+                _INSERT_ONE, [streams.of(first.aggregate_type, first.topic), first.aggregate_id, *first, *shared]
+            )
+        else:
+            sql.execute(_INSERT_MANY, [*map(list, zip(*rows, strict=True)), *shared])
+        written = sql.fetchall()
+        require_relayed(using, written_to=written[0][2])
+        numbers = {event_id: sequence for event_id, sequence, _ in written}
+        if options().relay == "debezium" and options().debezium.delete_at_once:
+            sql.execute("DELETE FROM outbox_event WHERE id = ANY(%s)", [list(numbers)])  # The WAL keeps the inserts.
+    wakeups.send_on_commit(using)
+    return [Published(row.id, numbers[row.id]) for row in rows]
+
+
+def _encode(event: BaseMessage, extra: dict[str, str], using: str) -> tuple[str, bytes | None]:
+    if not isinstance(event, BaseMessage):
+        raise TypeError(f"Only an instance of an Event or a Command can be published, not a {type(event).__name__}.")
+    kind = type(event).__name__
+    require_current(type(event))
+    flows.require_declared(type(event))
+    if extra or not is_plain(type(event)):
+        require_own_topic(type(event))
+        routes.require_sendable(using, tuple(extra))
+    content_type, payload = codecs.encode(event, using)
+    size = len(payload or b"") + (extra_headers.size(extra) if extra else 0)
+    if size > (limit := options().max_payload_bytes):
+        raise ValueError(
+            f"This {kind} takes {size:,} bytes{' with its headers' * bool(extra)}, and the limit is {limit:,}."
+        )
+    return content_type, payload
+
+
+def _row(
+    event: BaseMessage, content_type: str, payload: bytes | None, aggregate_id: str, extra: dict[str, str]
+) -> _Row:
+    kind, aggregate_type, stream = event._type, event._meta.aggregate, event._meta.stream
+    plain = not extra and is_plain(type(event))
+    event_id, cause = uuid.uuid4(), causes.current.get()
+    return _Row(
+        id=event_id,
+        shard=zlib.crc32(aggregate_id.encode()) % SHARDS + (0 if plain else SHARDS),
+        payload=payload,
+        aggregate_type=aggregate_type,
+        aggregate_id=aggregate_id,
+        event_type=kind,
+        content_type=content_type,
+        source=source_uri(aggregate_type, aggregate_id),
+        correlation_id=cause.correlation_id if cause else str(event_id),
+        causation_id=cause.event_id if cause else str(event_id),
+        hops=str(cause.hops + 1 if cause else 1),
+        trail=f"{cause.trail if cause else ''} {kind}"[-MAX_TRAIL_LENGTH:].lstrip(),
+        topic=event._meta.topic if streams.is_named(stream) else "",
+        route=stream if plain else routes.route(stream, extra),
+    )
+
+
+def source_uri(aggregate_type: str, aggregate_id: str) -> str:
+    return f"/{quote(aggregate_type, safe='')}/{quote(aggregate_id, safe='')}"

@@ -1,0 +1,1 @@
+"""What operators and clean-up do: retry, discard, republish, forget and purge."""

@@ -1,0 +1,205 @@
+"""One database's part in `forget`."""
+
+import uuid
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import msgspec
+from django.db.models import F, Func, Q, QuerySet, TextField, Value
+from django.db.models.functions import Coalesce, Now
+from django.utils import timezone
+
+from outbox.errors import PermanentError
+from outbox.inbox import consumers
+from outbox.inbox.dead_letters import DeadLettered
+from outbox.inbox.envelopes import as_text
+from outbox.inbox.messages import Message, aggregate_digest
+from outbox.inbox.records import Record
+from outbox.inbox.store import InboxStore, under_way
+from outbox.kafka import streams
+from outbox.messages import codecs, events
+from outbox.messages.keys import MAX_ID_LENGTH
+from outbox.models import (
+    ForgottenAggregate,
+    Job,
+    OutboxEvent,
+    ParkedMessage,
+    ParkedMessages,
+    ProcessedEvent,
+    Replay,
+    ReplayedRecord,
+)
+from outbox.repair.forgotten import Forgotten
+
+# A placeholder needs these to take its turn.
+_KEPT_HEADERS = ("ce_id", "ce_source", "ce_sequence", "ce_time")
+_NO_ERROR = {"error": "", "error_kind": "", "traceback": ""}
+
+
+class Subject:
+    def __init__(self, aggregate_type: str, aggregate_ids: Iterable[object]) -> None:
+        self.type, self.streams = aggregate_type, streams_of(aggregate_type)
+        self.ids = {text for given in aggregate_ids for text in spellings(given)}
+        self.keys = self.ids | {as_text(text.encode()) for text in self.ids}
+        scopes = {*self.streams, *(f"{stream} {self.type}" for stream in self.streams if streams.is_named(stream))}
+        self.digests = sorted(aggregate_digest(scope, key) for scope in scopes for key in self.keys)
+
+    def owns(self, record: Record) -> bool:
+        """On a named topic, another type of aggregate can have the same key."""
+        source = record.present_headers().get("ce_source", b"").decode(errors="replace")
+        other = source.removeprefix("/").partition("/")[0]
+        return other == self.type or streams.NAMED + record.topic not in events.streams_of(other)
+
+
+class Erasure:
+    def __init__(self, subject: Subject, using: str, report: Forgotten, *, dry_run: bool) -> None:
+        self._subject, self._using, self._report, self._dry_run = subject, using, report, dry_run
+
+    def run(self) -> None:
+        if not self._subject.ids:
+            return
+        if not self._dry_run:
+            self._keep_from_replays()
+        own = OutboxEvent.objects.filter(aggregate_type=self._subject.type, aggregate_id__in=self._subject.ids)
+        self._events(own.using(self._using), "events")
+        self._events(self._copies_of_dead_letters(), "copies of dead letters")
+        self._parked()
+        self._jobs()
+
+    def _count(self, tally: Counter[str], what: str, count: int) -> None:
+        if count:
+            tally[f"{what} in {self._using}"] += count
+
+    def _erase(self, what: str, rows: QuerySet[Any], **changes: object) -> None:
+        self._count(self._report.erased, what, rows.count() if self._dry_run else rows.update(**changes))
+
+    def _keep_from_replays(self) -> None:
+        subject, using = self._subject, self._using
+        list(Replay.objects.using(using).order_by("pk").select_for_update())  # Waits for the step of each.
+        marks = [ForgottenAggregate(digest=digest, at=timezone.now()) for digest in subject.digests]
+        ForgottenAggregate.objects.using(using).bulk_create(
+            marks, update_conflicts=True, unique_fields=["digest"], update_fields=["at"]
+        )
+        ReplayedRecord.objects.using(using).filter(about__in=subject.digests).delete()
+
+    def _events(self, rows: QuerySet[OutboxEvent], what: str) -> None:
+        rows = rows.exclude(discarded=True, payload=b"")
+        # One that is queued again has been sent before, and one that an operator has discarded never will be.
+        sent = Q(status=OutboxEvent.Status.PROCESSED) | Q(sent_at__isnull=False) | Q(discarded=True)
+        self._count(self._report.unfinished, f"unsent {what}", rows.exclude(sent).count())
+        self._erase(f"sent {what}", rows.filter(sent), discarded=True, payload=b"", extra_headers={}, error="")
+
+    def _copies_of_dead_letters(self) -> QuerySet[OutboxEvent]:
+        rows, found = OutboxEvent.objects.using(self._using), []
+        readers = [name for name, consumer in consumers.registry.items() if consumer.using == self._using]
+        topics, keys = set(map(streams.topic_of, self._subject.streams)), {it.encode() for it in self._subject.ids}
+        copies = rows.filter(aggregate_id__in=readers, aggregate_type=DeadLettered._meta.aggregate)
+        for position, content_type, payload in copies.values_list("pk", "content_type", "payload"):
+            with suppress(PermanentError):  # It is erased already.
+                copy = codecs.decode(content_type, bytes(payload or b""), DeadLettered)
+                found += [position] if copy.topic in topics and copy.key in keys else []
+        return rows.filter(pk__in=found)
+
+    def _parked(self) -> None:
+        subject = self._subject
+        # A record whose headers cannot be read is parked without an aggregate.
+        of_the_key = Q(aggregate_id__in=subject.keys) | Q(aggregate_id="", key__in=[it.encode() for it in subject.ids])
+        parked = ParkedMessage.objects.using(self._using).filter(of_the_key, aggregate_type__in=subject.streams)
+        parked = parked.exclude(event_type=events.DISCARDED).order_by("sequence", "pk")
+        parked = self._apart_from_those_under_way(parked)
+        for name in sorted(set(parked.values_list("consumer", flat=True))):
+            own = parked.filter(consumer=name)
+            if not (aggregates := set(own.values_list("aggregate_type", "aggregate_id"))):
+                continue
+            store = None if self._dry_run else InboxStore(name, self._using, aggregates)
+            rows = [
+                it for it in own if (it.aggregate_type, it.aggregate_id) in aggregates and subject.owns(Record.of(it))
+            ]
+            self._count(self._report.erased, f"parked messages of {name}", len(rows))
+            if store:
+                for row in rows:
+                    self._give_up(store, row)
+                store.save()
+
+    def _apart_from_those_under_way(self, parked: ParkedMessages) -> ParkedMessages:
+        """Inside a handler, the consumer has locked some aggregates, and will save its own view of them."""
+        if not (found := under_way.get()) or found[0].using != self._using:
+            return parked
+        (store, messages), subject = found, self._subject
+        own, ids = {message.aggregate for message in messages}, {message.id for message in messages}
+        spared, unfinished = [], 0
+        for row in (*parked.filter(consumer=store.consumer), *store.new_rows):
+            aggregate = row.aggregate_type, row.aggregate_id
+            if aggregate in own and row.pk and row.passed and row.event_id not in ids:
+                continue  # An earlier dead letter, which the aggregate's cursor has passed.
+            if aggregate in store.cursors:
+                spared.append(row.pk)
+                # The other rows of the handler's own aggregate are its message, and those that come after it.
+                is_ours = row.pk or (aggregate[0] in subject.streams and aggregate[1] in subject.keys)
+                unfinished += bool(is_ours) and (aggregate not in own or (row.passed and not row.pk))
+        self._count(self._report.unfinished, "messages being handled", unfinished)
+        return parked.exclude(pk__in=filter(None, spared))
+
+    def _give_up(self, store: InboxStore, row: ParkedMessage) -> None:
+        message, line = Message.unpark(row), store.cursors[row.aggregate_type, row.aggregate_id]
+        if row.state != ParkedMessage.State.WAITING or (row.sequence or 0) <= line.sequence + 1:
+            store.finish(message, ProcessedEvent.Outcome.DISCARDED, advance=not row.out_of_turn)
+            return
+        # Behind a gap. To move past it would drop the missing events as old ones, should they still come.
+        kept = [(name, value) for name, value in message.record.headers if name in _KEPT_HEADERS]
+        headers = [*kept, ("ce_id", row.event_id.encode()), ("ce_type", events.DISCARDED.encode())]
+        ParkedMessage.objects.using(self._using).filter(pk=row.pk).update(
+            event_type=events.DISCARDED, value=b"", packed_headers=msgspec.msgpack.encode(headers), **_NO_ERROR
+        )
+
+    def _jobs(self) -> None:
+        """Those that its messages have caused, and those that name it. A bare number may be any aggregate's id."""
+        about = Func(F("cause"), Value('"about":"([0-9a-f]+)"'), function="substring", output_field=TextField())
+        jobs = Job.objects.using(self._using).alias(about=about).exclude(arguments="{}", cause="", key="", error="")
+        numbers = {it for it in self._subject.ids if it.lstrip("-").isdecimal()}
+        ours = Q(about__in=self._subject.digests) | _naming(self._subject.ids - numbers)
+        found = list(jobs.filter(ours).values_list("pk", flat=True))
+        if numbers:
+            self._count(
+                self._report.doubtful,
+                "jobs with that number",
+                jobs.filter(_naming(numbers)).exclude(pk__in=found).count(),
+            )
+        rows, blank = Job.objects.using(self._using).filter(pk__in=found), {"arguments": "{}", "cause": "", "key": ""}
+        self._erase("finished jobs", rows.filter(state__in=[Job.State.DONE, Job.State.DISCARDED]), **blank, **_NO_ERROR)
+        given_up = {"state": Job.State.DISCARDED, "due_at": None, "ended_at": Now(), **blank, **_NO_ERROR}
+        waiting = rows.filter(state__in=[Job.State.SCHEDULED, Job.State.DEAD])
+        self._erase("waiting and dead jobs", waiting, started_at=Coalesce("started_at", Now()), **given_up)
+        left = rows.filter(state=Job.State.RUNNING) if self._dry_run else rows.exclude(**blank, error="")
+        self._count(self._report.unfinished, "running jobs", left.count())
+
+
+def _naming(ids: set[str]) -> Q:
+    """The jobs that have one of them as their key, or as a whole value among their arguments."""
+    found = Q(key__in=ids)
+    for text in ids:
+        quoted = msgspec.json.encode(text).decode()
+        as_a_value = reduce(or_, (Q(arguments__contains=quoted + end) for end in ",]}"))  # A name ends in a colon.
+        found |= Q(arguments__contains=quoted) & as_a_value
+        if text.isdecimal():
+            found |= Q(arguments__regex=rf"[:,[]{text}[],}}]")
+    return found
+
+
+def streams_of(aggregate_type: str) -> set[str]:
+    topic = streams.NAMED + aggregate_type
+    return events.streams_of(aggregate_type) | {topic for it in consumers.registry.values() if topic in it._foreign}
+
+
+def spellings(aggregate_id: object) -> set[str]:
+    """As it was given, and as a key is stored."""
+    found = {text := str(aggregate_id), text.strip()}
+    if not text.strip() or len(text) > MAX_ID_LENGTH or "\0" in text:
+        raise ValueError(f"An aggregate's id has 1 to {MAX_ID_LENGTH} characters, and no NUL.")
+    with suppress(ValueError):
+        found.add(str(uuid.UUID(text.strip())))
+    return found

@@ -1,0 +1,24 @@
+"""Erases what the library's tables hold of an aggregate, apart from its key and its numbers."""
+
+from outbox.db.placement import writable_databases
+from outbox.repair.forgotten import Forgotten
+from outbox.transactions import atomic_with, is_in_transaction
+
+
+def forget(aggregate_type: str, *aggregate_ids: object, using: str | None = None, dry_run: bool = False) -> Forgotten:
+    """Erase these aggregates' payloads, errors and jobs, in one database or in every outbox.
+
+    Their parked messages and waiting jobs never run. Sent events become placeholders, so that no number is missing.
+    For another team's records, give the topic as the type.
+    """
+    from outbox.repair.erasure import (
+        Erasure,  # It needs the models, and this package loads before them.
+        Subject,  # It needs the models, and this package loads before them.
+    )
+
+    subject, report = Subject(aggregate_type, aggregate_ids), Forgotten()
+    for alias in [using] if using else writable_databases():
+        limits = () if is_in_transaction(alias) else ("statement_timeout = 0",)  # No index covers the jobs' arguments.
+        with atomic_with(alias, *limits):
+            Erasure(subject, alias, report, dry_run=dry_run).run()
+    return report

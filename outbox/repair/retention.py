@@ -1,0 +1,69 @@
+"""Deletes what is no longer needed."""
+
+import time
+from typing import Any
+
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+
+from outbox.conf import options
+from outbox.inbox import consumers
+from outbox.models import (
+    Heartbeat,
+    Job,
+    OutboxEvent,
+    ParkedMessage,
+    ProcessedEvent,
+    Progress,
+    SkipCount,
+    UnparkedMessage,
+)
+from outbox.repair import sweeping
+
+BATCH_SIZE = 2000
+BUDGET = 15.0  # Seconds for one table. The next run carries on.
+
+
+def clean_up(using: str) -> dict[str, int]:
+    """Return how many rows of each kind were deleted. An unsent event is never deleted, however old."""
+    now, chosen = timezone.now(), options()
+    sent = OutboxEvent.objects.using(using).filter(status=OutboxEvent.Status.PROCESSED)
+    processed = ProcessedEvent.objects.using(using)
+    finished = Job.objects.using(using).filter(state__in=[Job.State.DONE, Job.State.DISCARDED])
+    return {
+        "sent events": delete_in_batches(sent.filter(sent_at__lt=now - chosen.keep_sent).order_by("sent_at")),
+        "processed ids": delete_in_batches(
+            processed.filter(handled_at__lt=now - chosen.keep_processed).order_by("handled_at")
+        ),
+        "records of parked messages": delete_in_batches(
+            UnparkedMessage.objects.using(using).filter(handled_at__lt=now - chosen.keep_processed)
+        ),
+        "finished jobs": delete_in_batches(finished.filter(ended_at__lt=now - chosen.keep_sent).order_by("ended_at")),
+        "locks of keys": delete_in_batches(_idle_locks(using)),
+        "heartbeats": delete_in_batches(Heartbeat.objects.using(using).filter(at__lt=now - chosen.keep_processed)),
+        "counts of skipped messages": delete_in_batches(
+            SkipCount.objects.using(using).filter(last_at__lt=now - chosen.keep_processed)
+        ),
+        **sweeping.sweep(using, now - chosen.keep_processed),
+    }
+
+
+def _idle_locks(using: str) -> QuerySet[Progress]:
+    """What is left of the keys of other teams' topics that have had a parked record."""
+    readers = [consumer for consumer in consumers.registry.values() if consumer._foreign]
+    theirs = Progress.objects.using(using).filter(
+        consumer__in=[consumer.name for consumer in readers],
+        aggregate_type__in=[stream for consumer in readers for stream in consumer._foreign],
+        sequence=0,
+    )
+    same_key = {name: OuterRef(name) for name in ("aggregate_id", "consumer", "aggregate_type")}
+    return theirs.filter(~Exists(ParkedMessage.objects.filter(**same_key)))
+
+
+def delete_in_batches(rows: QuerySet[Any]) -> int:
+    """Delete in short transactions, since one long one would hold back vacuum and slow the relay."""
+    total, deadline = 0, time.monotonic() + BUDGET
+    # The outer filter is checked again under the row's lock, which spares a row that was republished meanwhile.
+    while time.monotonic() < deadline and (deleted := rows.filter(pk__in=rows.values("pk")[:BATCH_SIZE]).delete()[0]):
+        total += deleted
+    return total

@@ -1,0 +1,1 @@
+"""What long-running processes share: loops, threads, pacing and heartbeats."""

@@ -1,0 +1,82 @@
+"""The library reaches into kafka-python in one file, and a test says why for each private name."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import outbox
+
+LIBRARY = Path(outbox.__file__).parent
+INTERNALS = LIBRARY / "kafka" / "internals.py"
+
+WHY = {
+    "test_access.py::test_without_create_topics_not_even_a_willing_broker_creates_one": {"_metadata"},
+    "test_access.py::test_a_broker_that_creates_topics_only_on_demand_gives_a_consumer_its_own": {"_manager"},
+    "test_access.py::test_a_consumer_never_has_a_willing_broker_create_another_teams_topic": {"_cluster"},
+    "test_access.py::test_a_topic_that_is_taken_from_a_running_consumer_holds_up_no_other": {
+        "_parse_fetched_data",
+        "_listeners",
+        "_handle_metadata_update",
+    },
+    "test_changed_logs.py::test_a_partition_without_a_known_leader_is_waited_for_and_never_called_empty": {
+        "_group_list_offset_requests"
+    },
+    "test_other_logs.py::test_a_topic_that_is_recreated_and_refilled_between_two_checks_has_each_record_applied_once": {
+        "_handle_fetch_response",
+        "_net",
+    },
+    "test_pacing.py::test_a_busy_consumer_lets_the_broker_gather_its_next_batch": {
+        "_fetcher",
+        "_next_partition_records",
+    },
+    "test_progress.py::test_a_record_whose_header_name_is_not_utf8_is_a_dead_letter_and_its_batch_is_read": {
+        "_unpack_records",
+        "_read_msg",
+        "_buffer",
+    },
+    "test_static_members.py::test_a_restart_causes_no_rebalance_and_new_partitions_are_still_noticed": {
+        "_coordinator",
+        "_is_leader",
+    },
+    "test_static_members.py::test_an_idle_member_notices_that_it_is_fenced": {"_handle_heartbeat_response"},
+}
+
+
+def nodes(*paths):
+    return [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+
+
+def private_names(path):
+    """Those that it uses, and that the library itself neither defines nor sets on `self`."""
+    used = {it.attr for it in nodes(path) if isinstance(it, ast.Attribute)}
+    return {name for name in used if name.startswith("_") and not name.startswith("__")} - OURS
+
+
+def defined(node):
+    if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and getattr(node.value, "id", "") == "self":
+        return node.attr
+    return node.name if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) else None
+
+
+OVERRIDDEN = {"_unpack_records", "_read_msg", "_buffer"}
+OURS = ({defined(it) for it in nodes(*LIBRARY.rglob("*.py"))} | {"_meta", "_replace", "_state"}) - OVERRIDDEN
+
+
+def test_each_private_name_has_a_test_that_says_why():
+    assert private_names(INTERNALS) == set().union(*WHY.values())
+
+
+@pytest.mark.parametrize("test", WHY)
+def test_that_test_exists(test):
+    file, name = test.split("::")
+
+    assert name in map(defined, nodes(Path(__file__).with_name(file)))
+
+
+def test_no_other_module_that_holds_a_client_uses_a_private_name():
+    users = [it for it in LIBRARY.rglob("*.py") if it != INTERNALS and "kafka" in it.read_text()]
+    clients = [it for it in users if any(f"from {name}" in it.read_text() for name in ("kafka", "outbox.kafka.client"))]
+
+    assert len(clients) > 5
+    assert {it.name: names for it in clients if (names := private_names(it))} == {}
