@@ -164,6 +164,11 @@ def run(argv: Sequence[str]) -> int:
             from stack.lab import experiment  # The Kafka client is slow to import, and no other command needs it.
 
             experiment.main()
+        case "chaos" if options.library:
+            from stack.chaos.library import plan
+            from stack.chaos.library import suite as library_suite
+
+            return library_suite.main(plan.read(options))
         case "chaos":
             from stack.chaos import suite
 

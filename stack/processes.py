@@ -110,6 +110,7 @@ class Layout:
 
     servers: tuple[Process, ...] = SERVERS
     application: tuple[Process, ...] = APPLICATION
+    unused_ports: tuple[str, ...] = ()  # The `env` file has an address for each, though the layout lacks its process.
 
     @property
     def processes(self) -> dict[str, Process]:

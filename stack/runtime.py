@@ -185,6 +185,7 @@ class Stack:
         state.broker, state.registry = broker, registries.choose(registry, state, broker)
         state.brokers = self.layout.brokers
         names = [supervision.NAME, *(port for process in self.layout.processes.values() for port in process.ports)]
+        names += self.layout.unused_ports
         state.ports = ports.assign(names, kept=state.ports)
         needed = self.layout.processes.values() if for_application else self.layout.servers
         if not (self._supervisor.is_running() and self._supervisor.knows(state, needed)):

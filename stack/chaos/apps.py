@@ -2,7 +2,7 @@ import os
 
 from django.apps import AppConfig
 
-from stack.chaos import points, sabotage
+from stack.chaos import points, sabotage, traps
 
 
 class Chaos(AppConfig):
@@ -11,4 +11,4 @@ class Chaos(AppConfig):
     def ready(self) -> None:
         if chosen := os.environ.get(sabotage.VARIABLE):
             sabotage.SABOTAGES[chosen].apply()
-        points.install()
+        traps.install(points.POINTS)

@@ -13,9 +13,9 @@ import urllib3
 from kafka import KafkaAdminClient
 
 from stack import backups, leftovers
-from stack.chaos.points import Trap
 from stack.chaos.schedule import Fault
 from stack.chaos.shop import Shop
+from stack.chaos.traps import Trap
 from stack.errors import StackError
 from stack.proxy import Proxy
 from stack.runtime import Stack
@@ -105,7 +105,7 @@ class Vandal:
             leftovers.send(frozen, signal.SIGCONT)
 
     def _trap(self, point: str, number: signal.Signals) -> tuple[str, int]:
-        trap = Trap(self._stack.home, point)
+        trap = Trap(self._stack.home.run, point)
         trap.arm(number)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not (victim := trap.victim()):

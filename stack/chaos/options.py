@@ -4,6 +4,8 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass
 
 from stack.chaos import schedule
+from stack.chaos.library.bare import sabotage as bare
+from stack.chaos.library.plan import EVENTS
 from stack.chaos.sabotage import SABOTAGES
 from stack.errors import StackError
 
@@ -34,10 +36,16 @@ def add_to(parser: ArgumentParser) -> None:
     option("--publisher", choices=PUBLISHERS, default=PUBLISHERS[0], help=f"default: {PUBLISHERS[0]}")
     option("--fault", action="append", metavar="NAME", help="only this fault, such as crash:postgres; repeatable")
     option("--resume-within", type=float, default=15, metavar="SECONDS", help="a slower recovery fails; default: 15")
-    option("--sabotage", choices=SABOTAGES, help="remove one protection, so that the run has to fail")
+    option(
+        "--sabotage", choices=[*SABOTAGES, *bare.SABOTAGES], help="remove one protection, so that the run has to fail"
+    )
+    option("--library", action="store_true", help="test the wheel in a bare project, in place of the shop")
+    option("--events", type=int, metavar="N", help=f"with --library, publish at least this many; default: {EVENTS:,}")
 
 
 def read(given: Namespace) -> Options:
+    if given.events is not None or given.sabotage in bare.SABOTAGES:
+        raise StackError(f"{given.sabotage if given.events is None else '--events'} needs --library.")
     relay, brokers = ("polling", 1) if given.sabotage else CLUSTERS[given.seed % len(CLUSTERS)]
     relay, brokers = given.relay or relay, given.brokers or brokers
     if given.sabotage and relay == "debezium":

@@ -1,9 +1,13 @@
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from stack.chaos.shop import Order
 from stack.chaos.verdict import KINDS, Finding, Strike
+from stack.home import Home
+from stack.progress import console
 
 SHOWN = 3  # Findings of each of the audit's rules, and of each kind of the others.
 
@@ -12,9 +16,9 @@ def lines(
     orders: Mapping[str, Order], strikes: Sequence[Strike], findings: list[Finding], audit: Any, replays: int
 ) -> Iterator[str]:
     rows = {
-        "orders": _tally(order.outcome for order in orders.values()),
+        "orders": tally(order.outcome for order in orders.values()),
         "deliveries": f"{audit['examined'].get('deliveries', 0):,}",
-        "faults": _tally(strike.fault.kind for strike in strikes),
+        "faults": tally(strike.fault.kind for strike in strikes),
         "duplicates absorbed": f"{audit['examined'].get('duplicates', 0):,} messages, {replays:,} requests",
         **{kind: f"{sum(found == kind for found, _ in findings):,}" for kind in KINDS},
     }
@@ -32,6 +36,12 @@ def lines(
             yield f"{kind.upper()} {text}"
 
 
-def _tally(names: Iterable[str]) -> str:
+def keep_logs(home: Home) -> None:
+    if home.logs.exists():
+        kept = shutil.copytree(home.logs, tempfile.mkdtemp(prefix="chaos-logs-"), dirs_exist_ok=True)
+        console.print(f"The logs are in {kept}")
+
+
+def tally(names: Iterable[str]) -> str:
     counts = Counter(names)
     return f"{counts.total():,} ({', '.join(f'{count:,} {name}' for name, count in counts.most_common())})"

@@ -47,7 +47,7 @@ def names(*, relay: str, brokers: int) -> list[str]:
     return [f"{kind}:{target}" for kind, some in targets.items() for target in some]
 
 
-def draw(seed: int, deck: Sequence[str], count: int) -> list[Fault]:
+def draw(seed: int, deck: Sequence[str], count: int, spells: Sequence[int] = SPELLS) -> list[Fault]:
     """Deals from a shuffled deck, so that no fault comes twice before each has come once."""
     random = Random(seed)
 
@@ -60,6 +60,6 @@ def draw(seed: int, deck: Sequence[str], count: int) -> list[Fault]:
                     or kind in ("cut", "silence", "gateway", "restore")
                     or target == "kafka-leader"
                 )
-                yield Fault(kind, target, random.choice(SPELLS if lasting else OUTAGES))
+                yield Fault(kind, target, random.choice(spells if lasting else OUTAGES))
 
     return list(islice(deal(), count))

@@ -1,7 +1,5 @@
 """One run: start a stack, strike it under load, let it heal, and judge it."""
 
-import shutil
-import tempfile
 import time
 from typing import Any
 
@@ -23,7 +21,11 @@ def main(options: Options) -> int:
     title = f"Seed {options.seed}, {relay}, {options.brokers} broker{'s' * (options.brokers > 1)}"
     title += f", sabotaged by {options.sabotage}" if options.sabotage else ""
     console.print(title, style="bold")
-    variables = {sabotage.VARIABLE: options.sabotage or "", "OUTBOX_PUBLISHER": options.publisher}
+    variables = {
+        "DJANGO_SETTINGS_MODULE": "stack.chaos.settings",
+        sabotage.VARIABLE: options.sabotage or "",
+        "OUTBOX_PUBLISHER": options.publisher,
+    }
     processes = layout.build(brokers=options.brokers, twins=not options.sabotage, variables=variables)
     with Stack.temporary(layout=processes) as stack:
         clean = False
@@ -33,9 +35,8 @@ def main(options: Options) -> int:
                 stack.up(relay=options.relay)
                 lines, clean = _run(stack, Vandal(stack, proxies, options.seed), options)
         finally:
-            if not (clean or options.sabotage) and stack.home.logs.exists():
-                kept = shutil.copytree(stack.home.logs, tempfile.mkdtemp(prefix="chaos-logs-"), dirs_exist_ok=True)
-                console.print(f"The logs are in {kept}")
+            if not (clean or options.sabotage):
+                report.keep_logs(stack.home)
     print("", title, *lines, "Clean." if clean else "Failed.", sep="\n")
     return 0 if clean else 1
 

@@ -10,7 +10,7 @@ import httpx
 from django.db.models import F
 from django.utils import timezone
 
-from orders.models import Order, Step
+from orders.models import Order, SagaStep
 from stack import ports
 from stack.processes import WEB_OPTIONS
 from tests.support.processes import at_once, spawn
@@ -32,7 +32,7 @@ def advance(status, *order_ids):
         "shipped": {"ended_at": timezone.now()},
         "cancelled": {"ended_at": timezone.now(), "cancel_reason": "undeliverable"},
     }[status]
-    fields["step"] = Step.WINDOW if status == "confirmed" else ""
+    fields["step"] = SagaStep.WINDOW if status == "confirmed" else ""
     orders = Order.objects.filter(id__in=order_ids)
     at_once(lambda: orders.update(status=status, sequence=F("sequence") + 1, due=None, **fields))
 

@@ -21,7 +21,7 @@ def arrange(sizes: Mapping[str, tuple[int, int]], edges: Iterable[Edge]) -> Layo
     from pygraphviz import AGraph
 
     numbers = {name: number for number, name in enumerate(sizes)}  # So that no name can be read as Graphviz's syntax.
-    graph = AGraph(directed=True, nodesep=0.22, ranksep=0.5)
+    graph = AGraph(directed=True, nodesep=0.18, ranksep=0.5)
     graph.node_attr.update(shape="box", label="", fixedsize=True)
     graph.edge_attr.update(arrowsize=0.5)
     for name, (width, height) in sizes.items():

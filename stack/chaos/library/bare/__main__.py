@@ -1,0 +1,16 @@
+"""The project's manage.py, which also starts its two kinds of load."""
+
+import os
+import sys
+from importlib import import_module
+from random import Random
+
+import django
+from django.core.management import execute_from_command_line
+
+if sys.argv[1] in ("writing", "other_team"):
+    django.setup()
+    name = os.environ["ORDERBOX_PROCESS"].partition("@")[0]
+    import_module(f"{__package__}.{sys.argv[1]}").run(Random(f"{os.environ['SEED']} {name}"))
+else:
+    execute_from_command_line()

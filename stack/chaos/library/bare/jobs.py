@@ -1,0 +1,43 @@
+import time
+from datetime import timedelta
+from random import choices, getrandbits
+
+from django.db import connection
+
+from outbox import current_job, job
+from stack.chaos.library.bare.messages import act_out
+
+
+@job(timeout=1)
+def errand(id: int, flaw: str) -> None:
+    call_outside()
+    with current_job().finish():
+        record(id)
+        act_out(flaw)
+
+
+def call_outside() -> None:
+    time.sleep(0.005)
+
+
+def record(id: int) -> None:
+    with connection.cursor() as sql:
+        sql.execute("INSERT INTO ran (id) VALUES (%s)", [id])
+
+
+def promise(delay: timedelta | None = None) -> int:
+    """Enqueue a job, or with a delay a timer, and return its id."""
+    id, [flaw] = getrandbits(62), choices(["", "flaky", "poison"], [97, 2, 1])
+    with connection.cursor() as sql:
+        sql.execute(
+            "INSERT INTO promised VALUES (%s, %s, now() + %s, %s)",
+            [id, "timer" if delay else "job", delay or timedelta(0), flaw],
+        )
+    errand.enqueue(id, flaw, run_after=delay, key=id if delay else None)
+    return id
+
+
+def cancel(id: int) -> None:
+    if errand.cancel(id):
+        with connection.cursor() as sql:
+            sql.execute("INSERT INTO cancelled VALUES (%s)", [id])

@@ -1,0 +1,69 @@
+"""Each of these removes one of the library's protections, to show that the checker notices."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+VARIABLE = "ORDERBOX_SABOTAGE"
+
+
+@dataclass(frozen=True)
+class Sabotage:
+    target: str
+    replacement: Callable[[], object]  # Makes what takes the target's place, once Django's models can be imported.
+    fault: str = "republish:recent"  # What the protection would have absorbed, unless the load itself is enough.
+
+    def apply(self) -> None:
+        patch(self.target, self.replacement()).start()
+
+
+def _ignoring_order() -> object:
+    from outbox.inbox.rules import Decision
+
+    return lambda *_, **__: Decision.NOW
+
+
+def _without_a_fence() -> object:
+    from django.db import connection, transaction
+
+    @contextmanager
+    def fenced(
+        table: Any, using: str, key: object, lease: object, changes: str = "lease = lease", **given: Any
+    ) -> Iterator[None]:
+        with transaction.atomic(), connection.cursor() as sql:
+            sql.execute(f"UPDATE {table.name} SET {changes} WHERE {table.key} = %(key)s", given | {"key": key})
+            yield
+
+    return fenced
+
+
+def _on_another_connection() -> object:
+    from django.db import connections
+
+    other = connections.create_connection("default")
+    return SimpleNamespace(cursor=lambda using: other.cursor())
+
+
+def _taking_silence_for_success() -> object:
+    from outbox.relay.publisher import Publisher
+
+    send = Publisher.send
+    return lambda publisher, events: [None for _ in send(publisher, events)]
+
+
+SABOTAGES = {
+    "no-unique": Sabotage("outbox.inbox.consumers.Handler.unique", lambda: None),
+    "no-ordering": Sabotage("outbox.inbox.rules.decide", _ignoring_order),
+    "no-savepoint": Sabotage(
+        "outbox.inbox.delivery.transaction", lambda: SimpleNamespace(atomic=lambda using: nullcontext())
+    ),
+    "no-parking": Sabotage("outbox.inbox.store.InboxStore.park", lambda: lambda store, row: None),
+    "no-acknowledgement": Sabotage("outbox.relay.publisher.Publisher.send", _taking_silence_for_success, "cut:kafka"),
+    "no-job-transaction": Sabotage("outbox.jobs.declaring.prepared", _on_another_connection),
+    "no-job-fence": Sabotage("outbox.jobs.leases.Table.fenced", _without_a_fence, "freeze-at:before-finish"),
+    "no-timer-delay": Sabotage("outbox.jobs.declaring._moment_or_delay", lambda: lambda _: (None, timedelta(0))),
+}

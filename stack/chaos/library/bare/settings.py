@@ -1,0 +1,35 @@
+import os
+from urllib.parse import urlsplit
+
+_database = urlsplit(os.environ["DATABASE_URL"])
+
+SECRET_KEY = os.environ["SECRET_KEY"]
+INSTALLED_APPS = ["outbox", "stack.chaos.library.bare"]
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": _database.path.lstrip("/"),
+        "USER": _database.username,
+        "PASSWORD": _database.password,
+        "HOST": _database.hostname,
+        "PORT": _database.port,
+        "CONN_MAX_AGE": None,
+    }
+}
+OUTBOX = {
+    "BOOTSTRAP_SERVERS": os.environ["KAFKA_BOOTSTRAP_SERVERS"],
+    # The twin relay has the other client, so both publishers drain one outbox.
+    "PUBLISHER": "confluent-kafka" if "relay-2@" in os.environ.get("ORDERBOX_PROCESS", "") else "kafka-python",
+    # Shorter than the defaults, so that a fault of a few seconds can outlast them.
+    "FROZEN_TIMEOUT": 5,
+    "SEND_TIMEOUT": 2,
+    "CONSUMER_OPTIONS": {"session_timeout_ms": 4000},
+    "FIRST_RETRY_DELAY": 0.2,
+    "MAX_RETRY_DELAY": 1,
+}
+LOGGING = {
+    "version": 1,
+    "formatters": {"timed": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
+    "handlers": {"log": {"class": "logging.StreamHandler", "formatter": "timed"}},
+    "root": {"handlers": ["log"], "level": "WARNING"},
+}

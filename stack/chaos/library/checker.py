@@ -1,0 +1,91 @@
+"""Compares what the project asked for with what took effect. It is plain SQL, and shares no code with the library.
+
+It reads two of the library's tables, those that admin shows: the parked messages and the jobs.
+"""
+
+from typing import Any, NamedTuple
+
+import psycopg
+
+_VIEWS = """
+    CREATE OR REPLACE TEMPORARY VIEW parked AS
+    SELECT (convert_from(value, 'UTF8')::json ->> 'id')::bigint AS id, state, error FROM outbox_parkedmessage;
+    CREATE OR REPLACE TEMPORARY VIEW dead_job AS
+    SELECT (arguments::json ->> 'id')::bigint AS id FROM outbox_job WHERE state = 'dead' AND error <> '';
+"""
+
+# Each selects the ids that break it. Waiting cannot mend these.
+NEVER = {
+    "applied twice": "SELECT id FROM effect GROUP BY id HAVING count(*) > 1",
+    "applied, but rolled back or changed": """
+        SELECT id FROM effect e WHERE NOT EXISTS (
+            SELECT FROM written w WHERE (w.id, w.stream, w.key, w.number) = (e.id, e.stream, e.key, e.number)
+        )
+    """,
+    "parked, but rolled back": "SELECT id FROM parked p WHERE NOT EXISTS (SELECT FROM written w WHERE w.id = p.id)",
+    "applied out of order": """
+        SELECT id FROM (
+            SELECT id, number, row_number() OVER (PARTITION BY stream, key ORDER BY position) AS place FROM effect
+        ) numbered WHERE number <> place
+    """,
+    "poison left its writes": """
+        SELECT id FROM effect JOIN written USING (id) WHERE flaw = 'poison'
+        UNION ALL SELECT id FROM ran JOIN promised USING (id) WHERE flaw = 'poison'
+    """,
+    "job finished twice": "SELECT id FROM ran GROUP BY id HAVING count(*) > 1",
+    "job ran, but rolled back": "SELECT id FROM ran r WHERE NOT EXISTS (SELECT FROM promised p WHERE p.id = r.id)",
+    "timer ran, but cancelled": "SELECT id FROM ran JOIN cancelled USING (id)",
+    "timer ran early": "SELECT id FROM ran JOIN promised USING (id) WHERE at < due",
+}
+# These have to hold once the work has ended.
+IN_THE_END = {
+    "lost": """
+        SELECT id FROM written w
+        WHERE NOT EXISTS (SELECT FROM effect e WHERE e.id = w.id)
+          AND NOT EXISTS (SELECT FROM parked p WHERE p.id = w.id)
+    """,
+    "applied, and still parked": "SELECT id FROM parked JOIN effect USING (id)",
+    "parked for no reason": """
+        WITH held AS MATERIALIZED (SELECT * FROM parked JOIN written USING (id))
+        SELECT id FROM held WHERE NOT EXISTS (
+            SELECT FROM held cause WHERE (cause.stream, cause.key) = (held.stream, held.key)
+            AND cause.number <= held.number AND cause.flaw <> '' AND cause.state = 'dead' AND cause.error <> ''
+        )
+    """,
+    "job lost": """
+        SELECT id FROM promised EXCEPT SELECT id FROM ran EXCEPT SELECT id FROM cancelled
+        EXCEPT SELECT id FROM dead_job JOIN promised USING (id) WHERE flaw <> ''
+    """,
+}
+_COUNTS = {
+    "events": "written WHERE stream <> 'foreign'",
+    "another team's records": "written WHERE stream = 'foreign'",
+    "rolled back": "(SELECT generate_series(1, last_value) FROM rolled_back WHERE is_called) each",
+    "applied": "effect",
+    "dead letters": "(SELECT DISTINCT id FROM parked WHERE state = 'dead') each",
+    "waiting behind them": "(SELECT DISTINCT id FROM parked WHERE state = 'waiting') each",
+    "jobs": "promised WHERE kind = 'job'",
+    "timers": "promised WHERE kind = 'timer'",
+    "cancelled timers": "cancelled",
+    "dead jobs": "dead_job",
+}
+
+
+class Verdict(NamedTuple):
+    counts: dict[str, int]
+    offenders: dict[str, list[int]]  # Of each rule that is broken.
+
+    @property
+    def is_final(self) -> bool:
+        return not self.offenders or not self.offenders.keys().isdisjoint(NEVER)
+
+
+def check(database: psycopg.Connection[Any]) -> Verdict:
+    with database.transaction():
+        database.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL work_mem = '256MB'")
+        database.execute(_VIEWS + "ANALYZE written, effect, promised, ran, cancelled, outbox_parkedmessage")
+        found = {rule: [id for (id,) in database.execute(query)] for rule, query in (NEVER | IN_THE_END).items()}
+        counts = {
+            name: database.execute(f"SELECT count(*) FROM {rows}").fetchall()[0][0] for name, rows in _COUNTS.items()
+        }
+    return Verdict(counts, {rule: ids for rule, ids in found.items() if ids})
