@@ -47,7 +47,7 @@ def _seconds_until(when: float | timedelta | datetime | str) -> float:
         return _seconds_until(moment.replace(tzinfo=moment.tzinfo or UTC))
 
 
-# Prefixes of SQLSTATE codes: a lost connection, a shutdown, and a frozen transaction that was ended.
+# Prefixes of SQLSTATE codes: a lost connection, a shutdown, and the idle-in-transaction timeout.
 _DISCONNECTIONS = ("08", "57P", "25P03")
 # A server that is out of disk, memory or connections, and a primary that has become a standby.
 _SERVER_FAULTS = ("530", "531", "532", "533", "25006")

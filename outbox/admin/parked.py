@@ -88,7 +88,7 @@ class ParkedMessageAdmin(PerDatabaseAdmin):
     @admin.display(description="Why")
     def reason(self, row: ParkedMessage) -> str:
         if row.state != State.WAITING:
-            return block(row.error or "Its turn has come.")
+            return block(row.error or "It no longer waits for an earlier event.")
         return reason_for_waiting(row)
 
     @admin.display

@@ -232,7 +232,7 @@ class Delivery:
         """Return whether the message's handler is to run now. If not, it has been dropped or parked."""
         cursor = self.store.cursors[message.aggregate]
         cursor.blockers.pop(message.id, None)
-        # Another team's record waits its turn even so, since a later release may be able to read it.
+        # Another team's record keeps its place in the order even so, since a later release may be able to read it.
         if message.problem and not (message.identity == Identity.PLACE and cursor.blockers):
             self._fail(message, rules.UnreadableMessage(message.problem))
             return False
@@ -322,7 +322,7 @@ class Delivery:
         consumer, cursor = self._consumer, self.store.cursors[message.aggregate]
         row = message.parked(consumer.name)
         failures.record(row, error, excused=self._evidence.excuses(message, error))
-        # Nothing waits for a snapshot, and it must stay in turn.
+        # Nothing waits for a snapshot, and it must keep its number.
         may_pass = consumer.pass_dead_letters and not self._is_snapshot(message)
         row.out_of_turn |= isinstance(error, SequenceReused)
         if isinstance(error, DatedInTheFuture):

@@ -43,7 +43,7 @@ _ADVANCE = """
     DO UPDATE SET sequence = excluded.sequence, newest_time = excluded.newest_time, source = excluded.source
 """
 
-# Schedules the first of each aggregate's waiting messages, if its turn has come.
+# Schedules the first of each aggregate's waiting messages, unless an earlier one is still missing.
 _SCHEDULE_NEXT = f"""
     UPDATE outbox_parkedmessage SET state = 'scheduled', retry_at = %s WHERE id = ANY(ARRAY(
         SELECT head.id

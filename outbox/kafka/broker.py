@@ -93,7 +93,7 @@ def raised_record_bytes() -> int | None:
 
 @contextmanager
 def reachable() -> Iterator[None]:
-    """Decision any failure of the Kafka client into a pause."""
+    """Turn any failure of the Kafka client into a pause."""
     try:
         yield
     except (KafkaError, OSError) as error:

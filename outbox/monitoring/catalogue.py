@@ -9,7 +9,7 @@ GAUGES = {
     "outbox_pending_events": "Events that wait for a relay, counted up to 100,000.",
     "outbox_oldest_pending_seconds": "The age of the oldest event that a relay could send.",
     "outbox_refused_events": "Events that Kafka has refused.",
-    "relay_progress_age_seconds": "Time since any relay finished a pass.",
+    "relay_progress_age_seconds": "Time since any relay finished a poll cycle.",
     "debezium_healthy": "Whether the connector runs and reads a sound slot. Under polling, 0 for a forgotten slot.",
     "debezium_connector_state": "1 for the state that Kafka Connect reports.",
     "debezium_retained_wal_bytes": "The WAL that PostgreSQL keeps for the database's replication slot.",

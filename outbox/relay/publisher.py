@@ -54,7 +54,7 @@ class Publisher:
 
     def _find_culprits(self, events: list[Outgoing], outcomes: list[Outcome]) -> None:
         """One bad record fails its whole batch, so only a record that fails alone is to blame."""
-        deadline = time.monotonic() + options().send_timeout / 2  # Well before PostgreSQL takes the relay for frozen.
+        deadline = time.monotonic() + options().send_timeout / 2  # Well within the idle-in-transaction timeout.
         for index, outcome in enumerate(outcomes):
             if type(outcome) is Refused:
                 in_time = time.monotonic() < deadline

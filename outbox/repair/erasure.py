@@ -35,7 +35,7 @@ from outbox.models import (
 )
 from outbox.repair.forgotten import Forgotten
 
-# A placeholder needs these to take its turn.
+# A placeholder needs these to keep its place in the order.
 _KEPT_HEADERS = ("ce_id", "ce_source", "ce_sequence", "ce_time")
 _NO_ERROR = {"error": "", "error_kind": "", "traceback": ""}
 
@@ -145,8 +145,8 @@ class Erasure:
         return parked.exclude(pk__in=filter(None, spared))
 
     def _give_up(self, store: InboxStore, row: ParkedMessage) -> None:
-        message, line = Message.unpark(row), store.cursors[row.aggregate_type, row.aggregate_id]
-        if row.state != ParkedMessage.State.WAITING or (row.sequence or 0) <= line.sequence + 1:
+        message, cursor = Message.unpark(row), store.cursors[row.aggregate_type, row.aggregate_id]
+        if row.state != ParkedMessage.State.WAITING or (row.sequence or 0) <= cursor.sequence + 1:
             store.finish(message, ProcessedEvent.Outcome.DISCARDED, advance=not row.out_of_turn)
             return
         # Behind a gap. To move past it would drop the missing events as old ones, should they still come.

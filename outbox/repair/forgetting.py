@@ -11,10 +11,7 @@ def forget(aggregate_type: str, *aggregate_ids: object, using: str | None = None
     Their parked messages and waiting jobs never run. Sent events become placeholders, so that no number is missing.
     For another team's records, give the topic as the type.
     """
-    from outbox.repair.erasure import (
-        Erasure,  # It needs the models, and this package loads before them.
-        Subject,  # It needs the models, and this package loads before them.
-    )
+    from outbox.repair.erasure import Erasure, Subject  # It needs the models, which load after this module.
 
     subject, report = Subject(aggregate_type, aggregate_ids), Forgotten()
     for alias in [using] if using else writable_databases():

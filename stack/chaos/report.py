@@ -22,10 +22,7 @@ def lines(
         "duplicates absorbed": f"{audit['examined'].get('duplicates', 0):,} messages, {replays:,} requests",
         **{kind: f"{sum(found == kind for found, _ in findings):,}" for kind in KINDS},
     }
-    for title, whole in (("slowest recovery", False), ("after a power cut", True)):
-        if timed := [it for it in strikes if it.recovery and (it.fault.kind == "power-cut") == whole]:
-            slowest = max(timed, key=lambda strike: strike.recovery or 0)
-            rows[title] = f"{slowest.recovery:.1f} s" + f", after {slowest}" * (not whole)
+    rows |= slowest(strikes)
     rows["slowest order"] = f"{max(order.seconds or 0 for order in orders.values()):.1f} s"
     rows["audit"] = f"{audit['result']}, {audit['violations']:,} violations"
     yield from (f"{title:21}{text}" for title, text in rows.items())
@@ -45,3 +42,12 @@ def keep_logs(home: Home) -> None:
 def tally(names: Iterable[str]) -> str:
     counts = Counter(names)
     return f"{counts.total():,} ({', '.join(f'{count:,} {name}' for name, count in counts.most_common())})"
+
+
+def slowest(strikes: Sequence[Strike]) -> dict[str, str]:
+    rows = {}
+    for title, whole in (("slowest recovery", False), ("after a power cut", True)):
+        if timed := [it for it in strikes if it.recovery and (it.fault.kind == "power-cut") == whole]:
+            worst = max(timed, key=lambda strike: strike.recovery or 0)
+            rows[title] = f"{worst.recovery:.1f} s" + f", after {worst}" * (not whole)
+    return rows

@@ -2,6 +2,7 @@
 
 import argparse
 from importlib.resources import files
+from pkgutil import resolve_name
 
 import psycopg
 import pytest
@@ -9,6 +10,8 @@ from django.db import connections
 
 from stack.chaos import options
 from stack.chaos.library import checker, plan
+from stack.chaos.library.bare.points import POINTS
+from stack.chaos.library.bare.sabotage import SABOTAGES
 from stack.errors import StackError
 
 DB = "orders"
@@ -45,16 +48,28 @@ def test_options_of_the_other_suite_are_refused(line, complaint):
         parse(line)
 
 
+@pytest.mark.parametrize("name", SABOTAGES)
+def test_each_sabotage_still_finds_what_it_removes(name):
+    assert resolve_name(SABOTAGES[name].target)
+    assert SABOTAGES[name].replacement() is not resolve_name(SABOTAGES[name].target)
+
+
+@pytest.mark.parametrize("name", [name for name, point in POINTS.items() if point.function.startswith("outbox.")])
+def test_each_point_still_exists_in_the_library(name):
+    assert callable(resolve_name(POINTS[name].function))
+
+
 def park(id, state):
     return f"""
-        INSERT INTO outbox_parkedmessage VALUES (convert_to('{{"id": {id}}}', 'UTF8'), '{state}', 'It failed');
+        INSERT INTO outbox_parkedmessage VALUES (convert_to('{{"id": {id}}}', 'UTF8'), '{state}', 1, 'It failed');
     """
 
 
 # Two messages are applied, one is dead and one waits. One job has run, one is dead, and a timer is cancelled.
 SOUND = f"""
-    CREATE TABLE outbox_parkedmessage (value bytea, state text, error text);
-    CREATE TABLE outbox_job AS SELECT '{{"id": 12}}' AS arguments, 'dead' AS state, 'It failed' AS error;
+    CREATE TABLE outbox_parkedmessage (value bytea, state text, attempts int, error text);
+    CREATE TABLE outbox_job AS SELECT '{{"id": 12}}' AS arguments, 'dead' AS state, 1 AS failures,
+        'It failed' AS error;
     INSERT INTO written (id, stream, key, number, flaw)
     SELECT n, 'single', 7, n, CASE n WHEN 3 THEN 'poison' ELSE '' END FROM generate_series(1, 4) n;
     INSERT INTO effect (id, stream, key, number) VALUES (1, 'single', 7, 1), (2, 'single', 7, 2);
@@ -71,6 +86,8 @@ PLANTED = {
     "poison left its writes": "INSERT INTO ran (id) VALUES (12)",
     "job finished twice": "INSERT INTO ran (id) VALUES (11)",
     "job ran, but rolled back": "INSERT INTO ran (id) VALUES (19)",
+    "job dead, but rolled back": "DELETE FROM promised WHERE id = 12",
+    "job finished, and dead": "INSERT INTO ran (id) VALUES (12)",
     "timer ran, but cancelled": "INSERT INTO ran (id) VALUES (13)",
     "timer ran early": "UPDATE promised SET due = now() + '1 hour'",
     "lost": "DELETE FROM effect WHERE id = 2",
@@ -102,3 +119,17 @@ def test_each_rule_can_be_broken(database, rule):
     database.execute(PLANTED[rule])
 
     assert rule in checker.check(database).offenders
+
+
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [
+        ("UPDATE written SET flaw = 'flaky' WHERE id = 3", "parked for no reason"),
+        ("UPDATE promised SET flaw = 'flaky' WHERE id = 12", "job lost"),
+        ("UPDATE outbox_parkedmessage SET state = 'dead'", "parked for no reason"),
+    ],
+)
+def test_nothing_may_be_dead_while_a_retry_could_help(database, change, rule):
+    database.execute(change)
+
+    assert list(checker.check(database).offenders) == [rule]

@@ -40,7 +40,13 @@ def test_a_short_run_is_clean(chaos):
 
 
 def test_a_short_run_on_the_library_alone_is_clean(chaos):
-    result = chaos("--library", "--events=5000", "--fault=kill-at:after-send", "--fault=freeze-at:before-finish")
+    result = chaos(
+        "--library",
+        "--events=5000",
+        "--resume-within=60",
+        "--fault=kill-at:after-send",
+        "--fault=freeze-at:before-finish",
+    )
 
     assert result.returncode == 0
     assert result.stderr.count("work resumed") == 2

@@ -146,7 +146,7 @@ class Runner:
 
         def commit(positions: Sequence[int], watchdog: Watchdog, *, alone: bool) -> None:
             with self._holding(replay):
-                if not replay.done:  # What an earlier replay has left parked gets its turn in this one.
+                if not replay.done:  # What an earlier replay has left parked is applied in this one.
                     control.parked_by(consumer).filter(Exists(records.filter(event_id=OuterRef("event_id")))).delete()
                 # Read under the lock, since `forget` may have deleted some.
                 taken = records.filter(position__range=(positions[0], positions[-1]))

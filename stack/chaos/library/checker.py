@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import psycopg
 
+ATTEMPTS = 8  # The library's default, which a message or a job that fails only sometimes has to use up.
+
 _VIEWS = """
     CREATE OR REPLACE TEMPORARY VIEW parked AS
-    SELECT (convert_from(value, 'UTF8')::json ->> 'id')::bigint AS id, state, error FROM outbox_parkedmessage;
+    SELECT (convert_from(value, 'UTF8')::json ->> 'id')::bigint AS id, state, attempts, error
+    FROM outbox_parkedmessage;
     CREATE OR REPLACE TEMPORARY VIEW dead_job AS
-    SELECT (arguments::json ->> 'id')::bigint AS id FROM outbox_job WHERE state = 'dead' AND error <> '';
+    SELECT (arguments::json ->> 'id')::bigint AS id, failures FROM outbox_job WHERE state = 'dead' AND error <> '';
 """
 
 # Each selects the ids that break it. Waiting cannot mend these.
@@ -34,6 +37,8 @@ NEVER = {
     """,
     "job finished twice": "SELECT id FROM ran GROUP BY id HAVING count(*) > 1",
     "job ran, but rolled back": "SELECT id FROM ran r WHERE NOT EXISTS (SELECT FROM promised p WHERE p.id = r.id)",
+    "job dead, but rolled back": "SELECT id FROM dead_job EXCEPT SELECT id FROM promised",
+    "job finished, and dead": "SELECT id FROM dead_job JOIN ran USING (id)",
     "timer ran, but cancelled": "SELECT id FROM ran JOIN cancelled USING (id)",
     "timer ran early": "SELECT id FROM ran JOIN promised USING (id) WHERE at < due",
 }
@@ -45,16 +50,20 @@ IN_THE_END = {
           AND NOT EXISTS (SELECT FROM parked p WHERE p.id = w.id)
     """,
     "applied, and still parked": "SELECT id FROM parked JOIN effect USING (id)",
-    "parked for no reason": """
-        WITH held AS MATERIALIZED (SELECT * FROM parked JOIN written USING (id))
+    "parked for no reason": f"""
+        WITH held AS MATERIALIZED (SELECT * FROM parked JOIN written USING (id)), cause AS MATERIALIZED (
+            SELECT * FROM held
+            WHERE state = 'dead' AND error <> '' AND (flaw = 'poison' OR flaw = 'flaky' AND attempts >= {ATTEMPTS})
+        )
         SELECT id FROM held WHERE NOT EXISTS (
-            SELECT FROM held cause WHERE (cause.stream, cause.key) = (held.stream, held.key)
-            AND cause.number <= held.number AND cause.flaw <> '' AND cause.state = 'dead' AND cause.error <> ''
+            SELECT FROM cause WHERE (cause.stream, cause.key) = (held.stream, held.key)
+            AND (cause.id = held.id OR cause.number < held.number AND held.state = 'waiting')
         )
     """,
-    "job lost": """
+    "job lost": f"""
         SELECT id FROM promised EXCEPT SELECT id FROM ran EXCEPT SELECT id FROM cancelled
-        EXCEPT SELECT id FROM dead_job JOIN promised USING (id) WHERE flaw <> ''
+        EXCEPT SELECT id FROM dead_job JOIN promised USING (id)
+        WHERE flaw = 'poison' OR flaw = 'flaky' AND failures >= {ATTEMPTS}
     """,
 }
 _COUNTS = {

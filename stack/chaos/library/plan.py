@@ -20,6 +20,8 @@ class Plan:
     brokers: int
     faults: list[schedule.Fault]
     sabotage: str | None
+    publisher: str
+    resume_within: float
 
 
 def names(brokers: int) -> list[str]:
@@ -56,4 +58,4 @@ def read(given: Namespace) -> Plan:
     else:
         deck = given.fault or known
         faults = schedule.draw(given.seed, deck, max(len(deck), events // EVENTS_PER_FAULT), SPELLS)
-    return Plan(given.seed, events, brokers, faults, given.sabotage)
+    return Plan(given.seed, events, brokers, faults, given.sabotage, given.publisher, given.resume_within)

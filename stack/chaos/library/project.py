@@ -1,5 +1,6 @@
 """Sets the bare project up in a stack of its own, and asks its database how far it has come."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -86,6 +87,11 @@ class Project(Stack):
     def set_pace(self, events_per_second: float) -> None:
         """Each of the two writers takes half."""
         self.ask("UPDATE pace SET per_second = %s RETURNING true", round(events_per_second / 2))
+
+    def crashes(self) -> list[str]:
+        """The library's processes that have exited by themselves. The supervisor has started them again."""
+        pattern = r"exited: ((?:relay|consumer|worker)\S*) \(exit status"
+        return re.findall(pattern, self.log("supervisor").read_text())
 
     def positions(self) -> tuple[int, int, int]:
         """How far applying, jobs and parking have come. Only their growth means anything."""

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from stack.chaos import layout, report
@@ -10,11 +11,14 @@ from stack.chaos.library import checker, project
 from stack.chaos.library.bare import sabotage
 from stack.chaos.library.plan import EVENTS_PER_FAULT, Plan
 from stack.chaos.library.project import Project
+from stack.chaos.verdict import Strike, of_strikes
+from stack.errors import StackError
 from stack.progress import console, step
 
 PACE = EVENTS_PER_FAULT // 4  # A fault and its recovery take over 4 s, so the events last about as long as the faults.
 FINAL_PACE = 3000
 PATIENCE_SECONDS = 120
+DRAINING_SECONDS = 600
 QUIET_SECONDS = (6, 20)  # The first outlasts every timer. After the second, whatever is missing counts as lost.
 
 
@@ -24,7 +28,8 @@ def main(plan: Plan) -> int:
     console.print(title, style="bold")
     with tempfile.TemporaryDirectory(prefix="orderbox-bare-") as folder:
         with step("Installing the wheel in a bare project"):
-            variables = project.install(Path(folder)) | {"SEED": str(plan.seed), sabotage.VARIABLE: plan.sabotage or ""}
+            variables = project.install(Path(folder))
+        variables |= {"SEED": str(plan.seed), "PUBLISHER": plan.publisher, sabotage.VARIABLE: plan.sabotage or ""}
         processes = layout.build(brokers=plan.brokers, twins=True, variables=variables, base=project.LAYOUT)
         with Project.temporary(layout=processes) as bare:
             bare.variables, clean = variables, False
@@ -44,41 +49,57 @@ def _run(bare: Project, vandal: Vandal, plan: Plan) -> tuple[list[str], bool]:
         bare.migrate()
         bare.start(*(process.name for process in bare.layout.application))
         bare.set_pace(PACE)
-        stalls = [] if _resumes(bare) else ["work never began"]
-    struck = []
+        if _recovery(bare) is None:
+            raise StackError("The project did not begin to work.")
+    strikes = _strike(bare, vandal, plan)
+    problems = [text for _, text in of_strikes(strikes, plan.resume_within)]
+    if strikes[-1].recovery is not None:
+        problems += [] if plan.sabotage else _hidden_by_twins(bare, vandal)
+        with step("Writing the remaining events"):
+            problems += [] if _write_the_rest(bare, plan.events) else ["the writers have stopped"]
+    bare.set_pace(0)
+    with step("Waiting for the work to end, and checking"):
+        verdict, has_ended = _final_verdict(bare)
+    problems += [] if has_ended else ["the work does not end"]
+    problems += [f"{name} exited by itself" for name in bare.crashes()]
+    return list(_lines(verdict, strikes, problems)), not (verdict.offenders or problems)
+
+
+def _strike(bare: Project, vandal: Vandal, plan: Plan) -> list[Strike]:
+    strikes = []
     for number, fault in enumerate(plan.faults, 1):
-        if stalls:
-            break
         console.print(f"{number:3}/{len(plan.faults)} {bare.positions()[0]:9,} applied  {fault} ...", end=" ")
         victim = vandal.strike(fault)
-        struck.append(fault.kind)
-        began = time.monotonic()
-        if _resumes(bare):
-            console.print(f"{victim}, work resumed in {time.monotonic() - began:.1f} s", style="green")
-        else:
-            stalls.append(f"work did not resume after {fault}")
-    if not (stalls or plan.sabotage):
-        # A process that never recovered shows only when its twin cannot cover for it.
-        for twins, others in ((False, "twins"), (True, "first processes")):
-            with step(f"Working through the {others} alone"), vandal.without(twins=twins):
-                stalls += [] if _resumes(bare) else [f"the {others} cannot work by themselves"]
-    with step("Writing the remaining events"):
-        stalls += [] if stalls or _write_the_rest(bare, plan.events) else ["the writers have stopped"]
-        bare.set_pace(0)
-    with step("Waiting for the work to end, and checking"):
-        verdict = _final_verdict(bare)
+        strikes.append(Strike(fault, victim, seconds := _recovery(bare), turned_away=0))
+        if seconds is None:
+            console.print("work did not resume", style="red")
+            break
+        console.print(f"{victim}, " * (victim != fault.target) + f"work resumed in {seconds:.1f} s", style="green")
+    return strikes
+
+
+def _hidden_by_twins(bare: Project, vandal: Vandal) -> list[str]:
+    """A process that never recovered shows only when its twin cannot cover for it."""
+    problems = []
+    for twins, others in ((False, "twins"), (True, "first processes")):
+        with step(f"Working through the {others} alone"), vandal.without(twins=twins):
+            if _recovery(bare) is None:
+                problems.append(f"the {others} cannot work by themselves")
+    return problems
+
+
+def _lines(verdict: checker.Verdict, strikes: list[Strike], problems: list[str]) -> Iterator[str]:
     rows = {name: f"{count:,}" for name, count in verdict.counts.items()}
-    rows |= {
-        "faults": report.tally(struck),
-        "violations": f"{sum(map(len, verdict.offenders.values())) + len(stalls):,}",
-    }
-    lines = [f"{name:24}{text}" for name, text in rows.items()]
-    lines += [f"{rule.upper()}: {len(ids):,}, such as {ids[0]}" for rule, ids in verdict.offenders.items()]
-    return lines + [f"STUCK: {it}" for it in stalls], not (verdict.offenders or stalls)
+    rows["faults"] = report.tally(strike.fault.kind for strike in strikes)
+    rows |= report.slowest(strikes)
+    rows["violations"] = f"{sum(map(len, verdict.offenders.values())):,}"
+    yield from (f"{name:24}{text}" for name, text in rows.items())
+    yield from (f"{rule.upper()}: {len(ids):,}, such as {ids[0]}" for rule, ids in verdict.offenders.items())
+    yield from (f"ALSO WRONG: {problem}" for problem in problems)
 
 
-def _resumes(bare: Project) -> bool:
-    """Wait until a job has run, and a message of each stream that is written from now on has been applied."""
+def _recovery(bare: Project) -> float | None:
+    """The seconds until a job has run, and a message of each stream that is written from now on has been applied."""
     (applied, ran, _), now = bare.positions(), time.time()
     query = """
         SELECT count(DISTINCT stream) = 3 AND EXISTS (SELECT FROM ran WHERE position > %s)
@@ -86,9 +107,9 @@ def _resumes(bare: Project) -> bool:
     """
     while not bare.ask(query, ran, applied, now)[0]:
         if time.time() - now > PATIENCE_SECONDS:
-            return False
+            return None
         time.sleep(0.25)
-    return True
+    return time.time() - now
 
 
 def _write_the_rest(bare: Project, events: int) -> bool:
@@ -103,15 +124,24 @@ def _write_the_rest(bare: Project, events: int) -> bool:
     return True
 
 
-def _final_verdict(bare: Project) -> checker.Verdict:
-    """Nobody repairs anything meanwhile."""
+def _final_verdict(bare: Project) -> tuple[checker.Verdict, bool]:
+    """Also returns whether the work has ended. Nobody repairs anything meanwhile."""
     for seconds in QUIET_SECONDS:
-        positions, since = None, 0.0
-        while positions is None or time.monotonic() - since < seconds:
-            if (now := bare.positions()) != positions:
-                positions, since = now, time.monotonic()
-            time.sleep(0.5)
+        has_ended = _falls_quiet(bare, seconds)
         with bare.connect() as database:
-            if (verdict := checker.check(database)).is_final:
-                break
-    return verdict
+            verdict = checker.check(database)
+        if verdict.is_final or not has_ended:
+            break
+    return verdict, has_ended
+
+
+def _falls_quiet(bare: Project, seconds: float) -> bool:
+    positions, since = bare.positions(), time.monotonic()
+    deadline = since + DRAINING_SECONDS
+    while time.monotonic() - since < seconds:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.5)
+        if (now := bare.positions()) != positions:
+            positions, since = now, time.monotonic()
+    return True

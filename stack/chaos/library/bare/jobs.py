@@ -30,8 +30,8 @@ def promise(delay: timedelta | None = None) -> int:
     id, [flaw] = getrandbits(62), choices(["", "flaky", "poison"], [97, 2, 1])
     with connection.cursor() as sql:
         sql.execute(
-            "INSERT INTO promised VALUES (%s, %s, now() + %s, %s)",
-            [id, "timer" if delay else "job", delay or timedelta(0), flaw],
+            "INSERT INTO promised VALUES (%s, %s, now() + make_interval(secs => %s), %s)",
+            [id, "timer" if delay else "job", delay.total_seconds() if delay else 0, flaw],
         )
     errand.enqueue(id, flaw, run_after=delay, key=id if delay else None)
     return id

@@ -2,6 +2,8 @@ import os
 from urllib.parse import urlsplit
 
 _database = urlsplit(os.environ["DATABASE_URL"])
+_chosen = os.environ["PUBLISHER"]
+[_other] = {"kafka-python", "confluent-kafka"} - {_chosen}
 
 SECRET_KEY = os.environ["SECRET_KEY"]
 INSTALLED_APPS = ["outbox", "stack.chaos.library.bare"]
@@ -18,8 +20,8 @@ DATABASES = {
 }
 OUTBOX = {
     "BOOTSTRAP_SERVERS": os.environ["KAFKA_BOOTSTRAP_SERVERS"],
-    # The twin relay has the other client, so both publishers drain one outbox.
-    "PUBLISHER": "confluent-kafka" if "relay-2@" in os.environ.get("ORDERBOX_PROCESS", "") else "kafka-python",
+    # Both publishers drain one outbox. The chosen one is the twin's, whose connections get cut.
+    "PUBLISHER": _chosen if "relay-2@" in os.environ.get("ORDERBOX_PROCESS", "") else _other,
     # Shorter than the defaults, so that a fault of a few seconds can outlast them.
     "FROZEN_TIMEOUT": 5,
     "SEND_TIMEOUT": 2,
