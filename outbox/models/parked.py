@@ -10,8 +10,8 @@ from outbox.models.inbox import ProcessedEvent
 class ParkedMessages(models.QuerySet["ParkedMessage"]):
     def behind_gaps(self) -> "ParkedMessages":
         """The messages that wait for an event which has not arrived, rather than for one that is failing."""
-        same_line = {name: OuterRef(name) for name in ("aggregate_id", "consumer", "aggregate_type")}
-        blockers = ParkedMessage.objects.filter(**same_line, state__in=["scheduled", "dead"], passed=False)
+        same_aggregate = {name: OuterRef(name) for name in ("aggregate_id", "consumer", "aggregate_type")}
+        blockers = ParkedMessage.objects.filter(**same_aggregate, state__in=["scheduled", "dead"], passed=False)
         return self.filter(~Exists(blockers), state="waiting")
 
 
