@@ -4,7 +4,7 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter, OpenApiResponse, extend_schema, extend_schema_view
 from rest_framework import mixins, viewsets
-from rest_framework.exceptions import PermissionDenied
+from rest_framework.exceptions import PermissionDenied, ValidationError
 from rest_framework.fields import BooleanField
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -17,6 +17,13 @@ from orders.serializers import NewOrderSerializer, OrderSerializer
 
 AS_PLACED: dict[str, Any] = {"status": Status.PENDING, "sequence": 1, "cancel_reason": None}
 AS_PLACED |= {"cancellable": True, "tracking_number": "", "short_skus": []}
+
+
+def _wants_only_their_own(request: Request) -> bool:
+    try:
+        return bool(BooleanField().to_internal_value(request.query_params.get("mine", False)))
+    except ValidationError as error:
+        raise ValidationError({"mine": error.detail}) from None
 
 
 @extend_schema_view(
@@ -36,9 +43,7 @@ class Orders(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericV
 
     def get_queryset(self) -> QuerySet[Order]:
         user = cast(User, self.request.user)
-        sees_all = self.request.query_params.get("mine") not in BooleanField.TRUE_VALUES and access.may(
-            user, "view", Order
-        )
+        sees_all = not _wants_only_their_own(self.request) and access.may(user, "view", Order)
         return super().get_queryset() if sees_all else Order.objects.filter(customer_id=user.pk)
 
     @extend_schema(

@@ -41,3 +41,10 @@ def test_paging_shows_each_order_once_while_new_ones_arrive(customer, monkeypatc
 @pytest.mark.parametrize("cursor", ["é", b64encode(b"p=yesterday").decode(), b64encode(b"p=%00").decode()])
 def test_a_damaged_cursor_is_refused(customer, cursor):
     assert refusal(customer.get("/orders", {"cursor": cursor})) == (400, "invalid_cursor", "cursor")
+
+
+def test_staff_can_ask_for_their_own_orders_and_an_unclear_answer_is_refused(customer, staff):
+    place(customer)
+
+    assert [len(staff.get(f"/orders?mine={it}").json()["results"]) for it in ("true", "True", "0")] == [0, 0, 1]
+    assert staff.get("/orders?mine=perhaps").status_code == 400

@@ -68,6 +68,9 @@ def watch(signed_in, page):  # noqa: F811
     return watch
 
 
+LABELS = {"shipped": "Ready for collection", "cancelled": "cancelled"}  # These orders have no address.
+
+
 def test_the_rules_of_the_client(url, page):  # noqa: F811
     page.goto(str(url))
 
@@ -85,9 +88,9 @@ def test_the_page_never_goes_backwards_and_ends_on_the_right_state(url, signed_i
 
     with bad_network(url, *scripts) as network:
         network.replays = replays
-        expect(watch(network).locator("#status")).to_have_text(end, timeout=20_000)
+        expect(watch(network).locator("#status")).to_have_text(LABELS[end], timeout=20_000)
 
-    assert shown() == ["pending", "confirmed", end]
+    assert shown() == ["pending", "confirmed", LABELS[end]]
     assert network.scripts == []
 
 
@@ -99,7 +102,7 @@ def test_a_gap_in_a_stream_that_stays_open_is_filled_by_a_replay(url, signed_in,
         expect(watch(network).locator("#connection")).to_have_text("Live", timeout=20_000)
         advance("confirmed", signed_in[0])
         page.evaluate("(data) => source.dispatchEvent(new MessageEvent('message', { data }))", ahead)
-        expect(page.locator("#status")).to_have_text("shipped", timeout=20_000)
+        expect(page.locator("#status")).to_have_text(LABELS["shipped"], timeout=20_000)
 
     assert f"/orders/{signed_in[0]}/events?after=1" in [request.path for request in network.requests]
 

@@ -17,8 +17,8 @@ def fill_outbox(using, rows, *, status, age=timedelta(0), aggregates=1000):
                 n / %(aggregates)s + 1, mod(mod(n, %(aggregates)s), 64), '{}', now() - %(age)s, %(status)s,
                 CASE %(status)s WHEN 'PROCESSED' THEN now() - %(age)s END,
                 '', '', (n / %(aggregates)s + 1)::text, '', '', '1', 'application/json', ''
-            FROM generate_series(0, %(rows)s - 1) n;
-            ANALYZE outbox_event
+            FROM generate_series(0, %(rows)s - 1) n
             """,
             {"rows": rows, "status": status, "age": age, "aggregates": aggregates},
         )
+        sql.execute("ANALYZE outbox_event")
