@@ -75,7 +75,10 @@ class Arena:
     @contextmanager
     def running(self, *command: str) -> Iterator[psutil.Process]:
         with self._process(command, subprocess.DEVNULL) as process:
-            yield psutil.Process(process.pid)
+            try:
+                yield psutil.Process(process.pid)
+            except StackError as error:
+                raise StackError(with_log(f"{command[0]}: {error}", self.stack.log("bench"))) from error
 
     @contextmanager
     def _process(self, command: tuple[str, ...], output: int) -> Iterator[subprocess.Popen[bytes]]:

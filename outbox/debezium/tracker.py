@@ -8,6 +8,7 @@ from django.utils import timezone
 from kafka import TopicPartition
 from kafka.errors import KafkaError
 
+from outbox.db.frozen import Reaper
 from outbox.debezium import queries, slots
 from outbox.debezium.queries import Pending
 from outbox.errors import Unavailable
@@ -39,12 +40,14 @@ class DeliveryTracker:
         self._kafka: Client | None = None
         self._heartbeat = heartbeat_of(Heartbeat.RELAY, using)
         self._next_check = 0.0
+        self._reaper = Reaper(using)
         self._suspects: list[int] = []  # The positions of events that had committed before `_suspects_lsn`.
         self._suspects_lsn = 0
         self._verdict_at: dict[TopicPartition, int] | None = None  # The ends of the logs once the slot was past them.
 
     def run_once(self) -> int:
         """Read one batch, and return its size. Raises Unavailable if Kafka is down."""
+        self._reaper.run_if_due()
         read = 0
         if pending := queries.oldest_pending(self.using):
             try:

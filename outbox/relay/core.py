@@ -6,6 +6,7 @@ from opentelemetry.trace import SpanKind
 
 from outbox import tracing
 from outbox.conf import options
+from outbox.db.frozen import Reaper
 from outbox.errors import Unavailable
 from outbox.models import Heartbeat
 from outbox.relay import queries, stranded
@@ -30,9 +31,11 @@ class Relay:
         self._publisher = Publisher()
         self._heartbeat = heartbeat_of(Heartbeat.RELAY, using)
         self._next_requeue = 0.0
+        self._reaper = Reaper(using)
 
     def run_once(self) -> int:
         """Relay one batch, and return how many events Kafka took or refused. Raises Unavailable if it is down."""
+        self._reaper.run_if_due()
         if time.monotonic() >= self._next_requeue:
             queries.requeue_due(self.using)
             stranded.report(self.using)

@@ -18,6 +18,10 @@ from outbox.runtime.heartbeats import heartbeat_of
 from outbox.runtime.pacing import Pacer
 from outbox.runtime.workers import repeat, side_by_side
 
+# Seconds. A relay's cycle waits for Kafka, so it is longer than a consumer's even when the machine is not busy.
+# Every consumer pays for a relay's linger in latency, so the relay lingers only when its cycles take longer than this.
+USUAL_CYCLE = 0.02
+
 
 def serve(aliases: list[str], stop: threading.Event) -> None:
     """Relay until asked to stop. Each database has its own threads, so that its outage holds up no other."""
@@ -31,7 +35,7 @@ def serve(aliases: list[str], stop: threading.Event) -> None:
 
 
 def _lead(using: str, backlog: threading.Event, stop: threading.Event) -> None:
-    pacer, own = Pacer(), heartbeat_of(Heartbeat.RUN_RELAY, using)
+    pacer, own = Pacer(free=USUAL_CYCLE), heartbeat_of(Heartbeat.RUN_RELAY, using)
     with closing(relay_for(using)) as relay, closing(Listener(using)) as wakeups:
 
         def step() -> None:

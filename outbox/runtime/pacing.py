@@ -15,7 +15,8 @@ class Pacer:
     So a loop that has used up its share waits for more work to gather. It never waits with a backlog.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, free: float = FREE) -> None:
+        self._free = free
         self.linger = 0.0  # Seconds to wait before the next cycle.
         self._credit = BURST
         self._worked_at = self._woken_at = time.monotonic()
@@ -23,7 +24,7 @@ class Pacer:
     def worked(self, *, since: float, has_backlog: bool) -> None:
         now, longest = time.monotonic(), options().max_linger
         earned = min(self._credit + (now - self._worked_at) * SHARE, BURST)
-        self._credit = BURST if has_backlog else max(earned - max(now - since - FREE, 0), -longest * SHARE)
+        self._credit = BURST if has_backlog else max(earned - max(now - since - self._free, 0), -longest * SHARE)
         self._worked_at, self.linger = now, max(-self._credit, 0) / SHARE
 
     def was_woken(self) -> None:

@@ -8,6 +8,7 @@ from django.db import transaction
 from outbox import job
 from outbox.inbox import batch_size, batches
 from outbox.jobs.worker import Worker
+from outbox.relay.service import USUAL_CYCLE
 from outbox.runtime import pacing
 from outbox.runtime.pacing import Pacer
 from tests.outbox.tally import DB, Counted, effects, expected, stream, total, write
@@ -21,9 +22,9 @@ def clock(monkeypatch):
     return clock
 
 
-def lingers(clock, *, cycle, gap, has_backlog=False):
+def lingers(clock, *, cycle, gap, has_backlog=False, **options):
     """The longest linger of a hundred cycles."""
-    pacer, longest = Pacer(), 0
+    pacer, longest = Pacer(**options), 0
     for _ in range(100):
         began, clock.now = clock.now, clock.now + cycle
         pacer.worked(since=began, has_backlog=has_backlog)
@@ -37,6 +38,11 @@ def test_a_loop_lingers_only_when_slow_small_batches_follow_each_other(clock):
     assert lingers(clock, cycle=0.03, gap=1) == 0
     assert lingers(clock, cycle=0.003, gap=0.001) == 0
     assert lingers(clock, cycle=0.5, gap=0, has_backlog=True) == 0
+
+
+def test_a_relay_does_not_linger_under_a_steady_stream_that_it_keeps_up_with(clock):
+    assert lingers(clock, cycle=0.012, gap=0, free=USUAL_CYCLE) == 0
+    assert lingers(clock, cycle=0.06, gap=0, free=USUAL_CYCLE) > 0
 
 
 def test_lingering_can_be_turned_off(clock, configure):
