@@ -30,7 +30,7 @@ def test_a_process_loads_avro_only_to_write_it_and_the_registry_client_only_to_r
 
 def test_the_shop_imports_only_public_names_of_the_public_modules_that_the_import_rule_allows():
     rules = tomllib.loads((SOURCE_ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
-    [rule] = [it for it in rules if it["type"] == "forbidden"]
+    [rule] = [it for it in rules if "shop" in it.get("source_modules", ())]
     imported = {
         f"{node.module}.{name.name}"
         for package in rule["source_modules"]
