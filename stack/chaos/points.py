@@ -1,17 +1,14 @@
 """The places between two writes at which the shop's processes are killed or frozen."""
 
-from stack.chaos.traps import Point
-
-# Waking the relay is the first thing that follows the commit of an event.
-_AFTER_COMMIT = "outbox.publishing.wakeups._Wakeup.__call__"
+from stack.chaos.traps import AFTER_COMMIT, Point
 
 POINTS = {
     "before-order-commit": Point("web", "orders.checkout.publish"),
-    "after-order-commit": Point("web", _AFTER_COMMIT, before=True, step="POST /orders"),
+    "after-order-commit": Point("web", AFTER_COMMIT, before=True, step="POST /orders"),
     "after-send": Point("relay", "outbox.relay.queries.mark_sent", before=True),
     "after-handler": Point("consumer", "outbox.inbox.delivery.Delivery._call_handler"),
     "before-batch-commit": Point("consumer", "outbox.inbox.delivery.Delivery.save"),
-    "after-batch-commit": Point("consumer", _AFTER_COMMIT, before=True),
+    "after-batch-commit": Point("consumer", AFTER_COMMIT, before=True),
     **{
         f"after-gateway-{call}": Point("worker", f"payments.gateway.{call}")
         for call in ("create", "confirm", "capture", "cancel", "refund")

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from stack.chaos import layout, load, report, sabotage, verdict
+from stack.chaos import layout, load, recoveries, report, sabotage, verdict
 from stack.chaos.customers import PLENTIFUL, SCARCE, Customers
 from stack.chaos.faults import Vandal
 from stack.chaos.options import Options
@@ -73,8 +73,7 @@ def _strike(vandal: Vandal, customers: Customers, shop: Shop, options: Options) 
         victim = vandal.strike(fault)
         turned_away = customers.turned_away - earlier
         strikes.append(Strike(fault, victim, seconds := load.recovery(customers, shop), turned_away))
-        outcome = "work did not resume" if seconds is None else f"work resumed in {seconds:.1f} s"
-        console.print(f"{victim}, " * (victim != fault.target) + outcome, style="green" if seconds else "red")
+        recoveries.announce(strikes[-1])
         if seconds is None:
             return strikes  # No later fault could be timed, and the audit will say what is stuck.
     _wait_for_orders(customers, options.orders)
@@ -82,13 +81,8 @@ def _strike(vandal: Vandal, customers: Customers, shop: Shop, options: Options) 
 
 
 def _hidden_by_twins(vandal: Vandal, customers: Customers, shop: Shop) -> list[Finding]:
-    """A process that never recovered shows only when its twin cannot cover for it."""
-    findings = []
-    for twins, others in ((False, "twins"), (True, "first processes")):
-        with step(f"Ordering through the {others} alone"), vandal.without(twins=twins):
-            if load.recovery(customers, shop) is None:
-                findings.append((verdict.STUCK, f"the {others} cannot finish an order by themselves"))
-    return findings
+    stuck = recoveries.stuck_halves(vandal, "Ordering", lambda: load.recovery(customers, shop))
+    return [(verdict.STUCK, f"the {half} cannot finish an order by themselves") for half in stuck]
 
 
 def _wait_for_orders(customers: Customers, count: int) -> None:

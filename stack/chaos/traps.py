@@ -14,6 +14,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+# Waking the relay is the first thing that follows the commit of an event.
+AFTER_COMMIT = "outbox.publishing.wakeups._Wakeup.__call__"
+
 
 @dataclass(frozen=True)
 class Point:

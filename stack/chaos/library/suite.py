@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from stack.chaos import layout, report
+from stack.chaos import layout, recoveries, report
 from stack.chaos.faults import Vandal
 from stack.chaos.library import checker, project
 from stack.chaos.library.bare import sabotage
@@ -71,21 +71,15 @@ def _strike(bare: Project, vandal: Vandal, plan: Plan) -> list[Strike]:
         console.print(f"{number:3}/{len(plan.faults)} {bare.positions()[0]:9,} applied  {fault} ...", end=" ")
         victim = vandal.strike(fault)
         strikes.append(Strike(fault, victim, seconds := _recovery(bare), turned_away=0))
+        recoveries.announce(strikes[-1])
         if seconds is None:
-            console.print("work did not resume", style="red")
             break
-        console.print(f"{victim}, " * (victim != fault.target) + f"work resumed in {seconds:.1f} s", style="green")
     return strikes
 
 
 def _hidden_by_twins(bare: Project, vandal: Vandal) -> list[str]:
-    """A process that never recovered shows only when its twin cannot cover for it."""
-    problems = []
-    for twins, others in ((False, "twins"), (True, "first processes")):
-        with step(f"Working through the {others} alone"), vandal.without(twins=twins):
-            if _recovery(bare) is None:
-                problems.append(f"the {others} cannot work by themselves")
-    return problems
+    stuck = recoveries.stuck_halves(vandal, "Working", lambda: _recovery(bare))
+    return [f"the {half} cannot work by themselves" for half in stuck]
 
 
 def _lines(verdict: checker.Verdict, strikes: list[Strike], problems: list[str]) -> Iterator[str]:

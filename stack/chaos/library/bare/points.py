@@ -1,17 +1,15 @@
 """The places between two writes at which the project's processes are killed or frozen."""
 
-from stack.chaos.traps import Point
-
-_AFTER_COMMIT = "outbox.publishing.wakeups._Wakeup.__call__"
+from stack.chaos.traps import AFTER_COMMIT, Point
 
 POINTS = {
     "before-write-commit": Point("writer", "stack.chaos.library.bare.writing.write"),
-    "after-write-commit": Point("writer", _AFTER_COMMIT, before=True),
+    "after-write-commit": Point("writer", AFTER_COMMIT, before=True),
     "after-send": Point("relay", "outbox.relay.queries.mark_sent", before=True),
     "after-foreign-send": Point("other-team", "stack.chaos.library.bare.other_team.send"),
     "after-handler": Point("consumer", "outbox.inbox.delivery.Delivery._call_handler"),
     "before-batch-commit": Point("consumer", "outbox.inbox.delivery.Delivery.save"),
-    "after-batch-commit": Point("consumer", _AFTER_COMMIT, before=True),
+    "after-batch-commit": Point("consumer", AFTER_COMMIT, before=True),
     "before-finish": Point("worker", "stack.chaos.library.bare.jobs.call_outside"),
     "inside-finish": Point("worker", "stack.chaos.library.bare.jobs.record"),
 }
