@@ -31,6 +31,9 @@ SETTINGS = (
     "transaction_isolation = 'read committed'",  # The read has to see what its shards' last holder has marked.
     "synchronous_commit = off",  # If a crash undoes the marking, the event is only sent again.
     "plan_cache_mode = force_generic_plan",  # No parameter would change a plan.
+    # A plan outlives the size of the table that it was made for, and only the queue's index suits every size.
+    "enable_seqscan = off",
+    "enable_bitmapscan = off",
     "jit = off",
 )
 
