@@ -7,6 +7,7 @@ from outbox.conf import options
 SHARE = 0.08  # Of its time, which a loop may spend on small batches before it lingers.
 BURST = 0.1  # Seconds of such work that never make it linger. One order's messages stay well below this.
 FREE = 0.005  # Seconds of each cycle that do not count, so a loop whose servers answer promptly never lingers.
+MOST = 0.03  # Seconds of one cycle that count at most. One stall of a server is no sign of load.
 
 
 class Pacer:
@@ -24,7 +25,8 @@ class Pacer:
     def worked(self, *, since: float, has_backlog: bool) -> None:
         now, longest = time.monotonic(), options().max_linger
         earned = min(self._credit + (now - self._worked_at) * SHARE, BURST)
-        self._credit = BURST if has_backlog else max(earned - max(now - since - self._free, 0), -longest * SHARE)
+        spent = min(max(now - since - self._free, 0), MOST)
+        self._credit = BURST if has_backlog else max(earned - spent, -longest * SHARE)
         self._worked_at, self.linger = now, max(-self._credit, 0) / SHARE
 
     def was_woken(self) -> None:

@@ -45,6 +45,14 @@ def test_a_relay_does_not_linger_under_a_steady_stream_that_it_keeps_up_with(clo
     assert lingers(clock, cycle=0.06, gap=0, free=USUAL_CYCLE) > 0
 
 
+def test_one_stall_does_not_make_a_loop_linger(clock):
+    pacer = Pacer()
+    clock.now += 2
+    pacer.worked(since=0, has_backlog=False)
+
+    assert pacer.linger == 0
+
+
 def test_lingering_can_be_turned_off(clock, configure):
     configure(MAX_LINGER=0)
 
@@ -77,6 +85,7 @@ def test_a_consumers_batch_grows_only_with_a_backlog_and_quick_handlers(configur
 @pytest.mark.kafka
 def test_a_busy_consumer_lets_the_broker_gather_its_next_batch(relay, reader, configure, monkeypatch):
     configure(MAX_LINGER=1)
+    monkeypatch.setattr(pacing, "MOST", 1)  # So that one slow batch is enough.
     consume = batches.consume
     monkeypatch.setattr(batches, "consume", lambda *arguments: (consume(*arguments), time.sleep(0.3)))
     write(*stream(names=1, length=1))
