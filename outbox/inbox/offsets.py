@@ -99,11 +99,15 @@ def reconcile(consumer: Consumer, stored: Offset, log: Log) -> int:
     return position
 
 
-def retire(consumer: Consumer, stored: Offset) -> None:
-    """Drop the offset of a partition that its recreated topic does not have, and report the loss."""
-    with atomic(consumer.using):
-        if _unchanged(consumer, stored).delete()[0]:
-            _report(consumer, stored, MissedRange.Cause.RECREATED, None)
+def retire_lost(consumer: Consumer, kafka: Client, stored: dict[Partition, Offset], logs: dict[Partition, Log]) -> None:
+    """Drop the offset of each partition that its recreated topic does not have, and report the loss."""
+    topic_ids = {topic: log.topic_id for (topic, _), log in logs.items() if log.topic_id}
+    for (topic, number), offset in stored.items():
+        recreated = topic in topic_ids and offset.topic_id not in ("", topic_ids[topic])
+        if recreated and number not in kafka.partitions_for_topic(topic):
+            with atomic(consumer.using):
+                if _unchanged(consumer, offset).delete()[0]:
+                    _report(consumer, offset, MissedRange.Cause.RECREATED, None)
 
 
 def _unchanged(consumer: Consumer, stored: Offset) -> QuerySet[Offset]:

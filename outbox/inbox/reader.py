@@ -1,3 +1,5 @@
+"""A consumer's loop: it stays in its group, keeps the client at the stored offsets, and hands on each batch."""
+
 import logging
 import time
 from contextlib import suppress
@@ -6,18 +8,19 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.db import Error as DatabaseError
 from django.utils import timezone
-from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
+from kafka import ConsumerRebalanceListener, TopicPartition
 from kafka.errors import FencedInstanceIdError, InvalidSessionTimeoutError, KafkaError, RetriableError
 
 from outbox.conf import options
 from outbox.inbox import batch_size, batches, blame, gaps, offsets
 from outbox.inbox.consumers import Consumer
+from outbox.inbox.mirror import Mirror
 from outbox.inbox.offsets import Positions
 from outbox.inbox.records import Record
 from outbox.inbox.replay.runner import Runner
 from outbox.kafka import broker, streams
 from outbox.kafka.client import Log, Member, Partition
-from outbox.models import Offset, Replay
+from outbox.models import Replay
 from outbox.runtime.heartbeats import heartbeat_of
 from outbox.runtime.pacing import Pacer
 from outbox.runtime.workers import REMINDER_INTERVAL
@@ -27,7 +30,6 @@ logger = logging.getLogger(__name__)
 POLL_MS = 500
 IDLE_POLL_MS = 2000  # Also how long a retry from admin, or a signal to stop, may wait.
 LOG_CHECK_INTERVAL = 5.0
-MIRROR_INTERVAL = 1.0
 RETRY_INTERVAL = 0.1
 # Joining again cannot help with these. Two processes with one id would fence each other for ever.
 _MISCONFIGURATIONS: dict[type, str] = {
@@ -50,10 +52,10 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self._kafka: Member | None = None
         # The stored offset of each partition that the client has been moved to. No other partition is handled.
         self._positions: Positions = {}
-        self._mirrored: Positions = {}
+        self._mirror = Mirror()
         self._logs: dict[Partition, Log] = {}  # Of the assigned partitions, at the last check.
         self._batch: list[Record] = []  # Kept through an outage, so that every cycle fails until it is over.
-        self._next_log_check = self._next_mirror = self._next_retry = self._next_reminder = 0.0
+        self._next_log_check = self._next_retry = self._next_reminder = 0.0
         self._awaited: set[str] = set()  # Topics that were missing, all of whose records are therefore new.
         self._lacking: set[str] = set()  # Topics that the last cycle could not read.
         self._heartbeat = heartbeat_of(consumer.name, consumer.using)
@@ -70,7 +72,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             busy = self._retry_due()
             if self._batch or self._fetch(timeout_ms=0 if busy else self._poll_ms()):
                 finished = self._handle_batch()
-                self._mirror()
+                if self._kafka:
+                    self._mirror.copy_if_due(self._kafka, self._positions)
                 is_stalled = blame.evidence_of(self._consumer).is_stalled()
                 if self._has_every_topic() and (finished or self._is_caught_up()) and not is_stalled:
                     self._heartbeat.beat()
@@ -172,9 +175,7 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             self._heartbeat.save_skips()
         if kafka is None:
             return
-        with suppress(KafkaError):
-            if self._positions:
-                kafka.commit(_as_kafka(self._positions), timeout_ms=broker.REQUEST_MS)
+        self._mirror.copy_now(kafka, self._positions)
         with suppress(KafkaError):
             kafka.close(autocommit=False, timeout_ms=broker.REQUEST_MS)
 
@@ -185,7 +186,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         self._positions.clear()
-        self._mirrored, self._logs = {}, {}
+        self._mirror.forget()
+        self._logs = {}
 
     def _connect(self) -> Member:
         topics = self._consumer._streams()
@@ -263,38 +265,8 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
             offsets.start(self._consumer, kafka, kafka.logs(every | new), known)
             stored = offsets.load(self._consumer)
         logs = self._logs = kafka.logs(assigned)
-        self._retire_lost_partitions(kafka, stored, logs)
+        offsets.retire_lost(self._consumer, kafka, stored, logs)
         return {partition: offsets.reconcile(self._consumer, stored[partition], log) for partition, log in logs.items()}
-
-    def _retire_lost_partitions(
-        self, kafka: Member, stored: dict[Partition, Offset], logs: dict[Partition, Log]
-    ) -> None:
-        topic_ids = {topic: log.topic_id for (topic, _), log in logs.items() if log.topic_id}
-        for (topic, number), offset in stored.items():
-            recreated = topic in topic_ids and offset.topic_id not in ("", topic_ids[topic])
-            if recreated and number not in kafka.partitions_for_topic(topic):
-                offsets.retire(self._consumer, offset)
-
-    def _mirror(self) -> None:
-        """Copy the offsets to the group, for monitoring tools. Nothing depends on them, so nothing waits."""
-        if (
-            self._kafka
-            and self._positions
-            and self._positions != self._mirrored
-            and time.monotonic() >= self._next_mirror
-        ):
-            self._mirrored = dict(self._positions)
-            self._next_mirror = time.monotonic() + MIRROR_INTERVAL
-            with suppress(KafkaError):
-                self._kafka.commit_async(_as_kafka(self._mirrored), callback=self._on_mirrored)
-
-    def _on_mirrored(self, _: object, response: object) -> None:
-        if isinstance(response, Exception):
-            self._mirrored = {}
-
-
-def _as_kafka(positions: Positions) -> dict[TopicPartition, OffsetAndMetadata]:
-    return {TopicPartition(*partition): OffsetAndMetadata(offset, "", -1) for partition, offset in positions.items()}
 
 
 def _is_fatal(error: BaseException | None) -> bool:
