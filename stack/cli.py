@@ -64,7 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
     chaos_options.add_to(command("chaos", help="break a stack of its own under load, then audit it"))
     command("bench", help="measure Orderbox beside its peers, on a stack of its own; see bench --help")
     command("manage", help="run manage.py with the arguments that follow")
-    command("test", help="run pytest on servers of its own; --slow, --library and --newest choose the tests")
+    command("test", help="run pytest on servers of its own; --slow, --soak, --library and --newest choose the tests")
     command("check", help="check format, lint, types, import rules and migrations")
     return parser
 

@@ -61,7 +61,9 @@ def check() -> int:
 def test(arguments: Sequence[str]) -> int:
     require_checkout()
     parser = argparse.ArgumentParser(prog="test", add_help=False, allow_abbrev=False)
-    parser.add_argument("--slow", action="store_true")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--slow", action="store_true")
+    size.add_argument("--soak", action="store_true")
     parser.add_argument("--library", action="store_true")
     elsewhere = parser.add_mutually_exclusive_group()
     elsewhere.add_argument("--newest", action="store_true")
@@ -69,7 +71,8 @@ def test(arguments: Sequence[str]) -> int:
     chosen, rest = parser.parse_known_args(arguments)
     wanted = [suites.LIBRARY] if chosen.library or chosen.python else [suites.LIBRARY, suites.SHOP]
     wanted = [suites.NEWEST] if chosen.newest else wanted
-    runs = list(suites.plan(["-m", "slow" if chosen.slow else "not slow", *rest], SOURCE_ROOT, wanted))
+    marks = "soak" if chosen.soak else suites.slow_marks(rest, SOURCE_ROOT) if chosen.slow else "not slow"
+    runs = list(suites.plan(["-m", marks, *rest], SOURCE_ROOT, wanted))
     if not runs:
         raise StackError(f"The library's tests are in {', '.join(suites.LIBRARY_FOLDERS)}.")
     if chosen.slow and not (chosen.newest or chosen.python):

@@ -40,6 +40,12 @@ def plan(arguments: Sequence[str], root: Path, suites: Sequence[Suite]) -> Itera
         yield suite, [f"--ds={suite.settings}", *workers, *grouping, *options, *own]
 
 
+def slow_marks(arguments: Sequence[str], root: Path) -> str:
+    """The slow suite leaves out the soaks, except in a file or a folder that is named."""
+    _, targets = _split(arguments, root)
+    return "slow" if targets else "slow and not soak"
+
+
 def quick_on_newest(arguments: Sequence[str], root: Path) -> list[tuple[Suite, list[str]]]:
     """The run that ends the slow suite. Whoever names a file or a folder gets only its slow tests."""
     _, targets = _split(arguments, root)

@@ -32,6 +32,7 @@ def test_a_chunked_body_is_read_and_limited_like_any_other(http):
     assert (large.status_code, large.json()["code"]) == (413, "body_too_large")
 
 
+@pytest.mark.slow
 def test_a_database_outage_is_a_503_that_ends_with_the_outage(http, server):
     _, database = server
     assert http.get("/orders").status_code == 200

@@ -30,6 +30,7 @@ def chaos(tmp_path):
     return run
 
 
+@pytest.mark.soak
 def test_a_short_run_is_clean(chaos):
     result = chaos(
         "--orders=50", "--resume-within=60", "--publisher=confluent-kafka", *(f"--fault={fault}" for fault in FAULTS)

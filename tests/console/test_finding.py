@@ -58,6 +58,7 @@ def fill(customer):
     return str(order)
 
 
+@pytest.mark.slow
 def test_an_orders_id_is_found_however_it_is_pasted_on_every_list(admin_client, customer):
     shop.stock(KETTLE="24.99")
     order, _ = fill(customer), fill(customer)

@@ -8,7 +8,12 @@ from django.db import connections
 
 from tests.observability.scraping import parse
 
-pytestmark = [pytest.mark.slow, pytest.mark.django_db(databases="__all__", transaction=True), pytest.mark.alone]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.soak,
+    pytest.mark.django_db(databases="__all__", transaction=True),
+    pytest.mark.alone,
+]
 
 ROWS = "FROM generate_series(1, 1000000) n"
 ID = "lpad(to_hex(n), 32, '0')::uuid"

@@ -90,6 +90,7 @@ def test_a_groups_button_takes_that_group_and_no_other(receive, allowed, labels,
 
 @pytest.mark.slow
 @pytest.mark.alone
+@pytest.mark.soak
 def test_pages_stay_quick_over_millions_of_events(admin_client):
     fill_outbox(DB, 2_000_000, status="PROCESSED")
     write(Counted(ORDER, 1))

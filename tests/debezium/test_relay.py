@@ -195,6 +195,7 @@ def test_a_pending_event_that_the_slot_has_passed_is_sent_again(shop):
     assert len(records(shop, keys={order})) == 3
 
 
+@pytest.mark.soak
 def test_switching_relays_under_load_loses_nothing_and_moves_no_key(shop):
     sku, done = shop.new_product(on_hand=10_000), threading.Event()
     body = {"items": [{"sku": sku, "quantity": 1}], "payment_method": "pm_card_visa"}

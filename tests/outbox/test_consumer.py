@@ -36,6 +36,7 @@ def test_a_consumer_killed_mid_batch_has_exactly_one_effect_for_each_message(man
     assert effects() == expected(50, 100)
 
 
+@pytest.mark.slow
 def test_a_database_outage_pauses_the_consumer_without_attempts_or_a_flood(manage, tmp_path):
     log = tmp_path / "log"
     kafka.produce(records(names=10, length=300))
@@ -83,6 +84,7 @@ def test_nothing_is_handled_until_the_stored_offset_has_loaded(reader, topic):
 
 
 @pytest.mark.kafka
+@pytest.mark.slow
 def test_offsets_are_mirrored_while_running_and_at_a_clean_stop(manage, settings):
     kafka.produce(records(names=10, length=1))
     process = manage("run_consumer", "tally")

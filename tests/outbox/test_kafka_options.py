@@ -120,6 +120,7 @@ def test_the_connector_compresses_and_creates_no_topic_if_told_so(configure):
 
 
 @pytest.mark.kafka
+@pytest.mark.slow
 def test_without_create_topics_an_event_waits_for_its_topic(configure, publisher, relay, reader, topic):
     configure(CREATE_TOPICS=False)
     write(Counted("a", 1))

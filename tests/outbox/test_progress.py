@@ -45,6 +45,7 @@ def test_a_consumer_that_has_work_and_finishes_none_has_no_heartbeat(reader, mon
     assert effects() == {"a": [1]}
 
 
+@pytest.mark.slow
 def test_a_consumer_whose_every_write_is_refused_by_its_server_has_no_heartbeat(consumer, reader):
     broken = ["DO $$ BEGIN RAISE read_only_sql_transaction; END $$"]
     consumer.on(Noted)(lambda event: broken and sql(*broken))

@@ -48,6 +48,7 @@ def send_to_all(relay, topic, partitions):
 
 
 @pytest.mark.parametrize("recreated", [True, False], ids=["recreated", "deleted"])
+@pytest.mark.slow
 def test_an_idle_relay_rests_after_a_grown_topic_has_gone_and_then_sends_to_the_right_partitions(
     relay, topic, recreated
 ):

@@ -54,6 +54,7 @@ def test_processed_ids_outlive_any_replay_and_progress_is_kept_for_ever(consumer
 
 @pytest.mark.slow
 @pytest.mark.alone
+@pytest.mark.soak
 def test_a_million_pending_rows_start_leaving_at_once_in_flat_memory(relay, manage):
     fill_outbox(DB, 1_000_000, status="PENDING")
     relay.run_once()  # Connects, and creates the topic.
@@ -74,6 +75,7 @@ def test_a_million_pending_rows_start_leaving_at_once_in_flat_memory(relay, mana
 
 @pytest.mark.slow
 @pytest.mark.alone
+@pytest.mark.soak
 def test_ten_pending_rows_among_a_million_sent_leave_at_once_while_clean_up_runs():
     write(*stream(names=10, length=1))
     OutboxEvent.objects.using(DB).update(created_at=days_ago(400))

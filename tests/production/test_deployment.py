@@ -56,6 +56,7 @@ def test_a_new_customer_can_order_until_their_token_is_rotated(deployment):
     assert [http.get("/orders", headers={"Authorization": f"Token {it}"}).status_code for it in tokens] == [401, 200]
 
 
+@pytest.mark.soak
 def test_a_rolling_restart_under_load_loses_nothing(deployment):
     shop, done = Shop(deployment.stack), threading.Event()
     sku = shop.new_product(on_hand=1000)

@@ -21,6 +21,7 @@ from tests.support.waiting import eventually
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.soak,
     pytest.mark.django_db(databases=["default", "orders"], transaction=True),
     pytest.mark.alone,
 ]

@@ -12,7 +12,7 @@ from stack import newest, ports, quality
 from stack.environment import SOURCE_ROOT
 from stack.errors import InstallError, StackError
 from stack.runtime import Stack
-from stack.suites import LIBRARY, NEWEST, SHOP, plan, quick_on_newest
+from stack.suites import LIBRARY, NEWEST, SHOP, plan, quick_on_newest, slow_marks
 
 LOGGED_TESTS = """
 import json, os, pathlib, time
@@ -68,6 +68,11 @@ def test_each_path_goes_to_the_suite_that_has_its_settings():
 )
 def test_one_file_or_a_run_that_needs_the_terminal_has_no_workers(arguments, workers):
     assert ("-n" in runs(*arguments)[SHOP]) == workers
+
+
+def test_the_slow_suite_leaves_out_the_soaks_unless_a_path_is_named():
+    assert slow_marks(["-q"], SOURCE_ROOT) == "slow and not soak"
+    assert slow_marks(["tests/chaos"], SOURCE_ROOT) == "slow"
 
 
 def test_the_slow_suite_ends_with_the_librarys_quick_tests_on_the_newest_django_unless_a_path_is_named():
