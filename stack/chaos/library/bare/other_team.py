@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from random import Random
 from typing import Any, NoReturn
 
@@ -12,16 +13,21 @@ from stack.chaos.library.bare import FOREIGN_TOPIC
 
 
 def run(random: Random) -> NoReturn:
-    """Any error ends the process, and its successor sends the same records again."""
+    """After a kill or a lost connection, it sends the same records again."""
     servers = os.environ["KAFKA_BOOTSTRAP_SERVERS"]
     patient = {"enable.idempotence": True, "message.timeout.ms": 0, "reconnect.backoff.max.ms": 500}
     producer = Producer({"bootstrap.servers": servers, **patient})
-    with psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as database:
-        while True:
-            if rows := database.execute("SELECT * FROM unsent ORDER BY position LIMIT 1000").fetchall():
-                send(producer, rows + [row for row in rows if random.random() < 0.05])
-                database.execute("DELETE FROM unsent WHERE position = ANY(%s)", [[row[0] for row in rows]])
-            time.sleep(0.2)
+    while True:
+        with (
+            suppress(psycopg.OperationalError),
+            psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as database,
+        ):
+            while True:
+                if rows := database.execute("SELECT * FROM unsent ORDER BY position LIMIT 1000").fetchall():
+                    send(producer, rows + [row for row in rows if random.random() < 0.05])
+                    database.execute("DELETE FROM unsent WHERE position = ANY(%s)", [[row[0] for row in rows]])
+                time.sleep(0.2)
+        time.sleep(0.2)
 
 
 def send(producer: Producer, rows: list[Any]) -> None:
