@@ -16,7 +16,7 @@ PATIENCE_SECONDS = 60
 
 
 def create_topic(servers: str) -> None:
-    admin = AdminClient({"bootstrap.servers": servers})
+    admin = AdminClient({"bootstrap.servers": servers, "log_level": 4})
     try:
         admin.create_topics([NewTopic(TOPIC, PARTITIONS)], request_timeout=PATIENCE_SECONDS)[TOPIC].result()
     except KafkaException as error:
