@@ -1,6 +1,8 @@
+import pytest
 from django.db import transaction
 
 from outbox import publish_many
+from outbox.db import prepared
 from outbox.relay import queries
 from outbox.transactions import atomic_with
 from tests.outbox.tally import DB, Counted, sql, stream, write
@@ -27,18 +29,23 @@ def test_large_payloads_make_short_batches_in_order(monkeypatch):
     assert [batch.more for batch in batches] == [True, True, False]
 
 
-def test_the_plans_of_a_small_table_do_not_scan_a_large_one():
+@pytest.mark.parametrize("protection", ["settings", "expiry"])
+def test_the_plans_of_a_small_table_do_not_scan_a_large_one(monkeypatch, protection):
+    if protection == "expiry":  # Other prepared statements have only this one.
+        monkeypatch.setattr(queries, "SETTINGS", [it for it in queries.SETTINGS if not it.startswith("enable_")])
     write(Counted("a", 1))
     sql("ANALYZE outbox_event")
     for number in range(2, 5):
         write(Counted("a", number))
-        claim()
+        assert (claim()[1] > 0) == (protection == "expiry")
     assert sql("SELECT 1 FROM pg_prepared_statements WHERE statement ~ 'UPDATE outbox_event' AND generic_plans > 0")
 
     with transaction.atomic(using=DB):
         publish_many(stream(names=100, length=50), using=DB)
         sql("UPDATE outbox_event SET status = 'PROCESSED'")
     write(Counted("a", 5))
+    if protection == "expiry":
+        monkeypatch.setattr(prepared, "PLAN_LIFETIME", 0)
     batch, scanned = claim()
 
     assert (len(batch.events), scanned) == (1, 0)
