@@ -59,11 +59,12 @@ class Listener(Wakeup):
                     return True  # A commit may have slipped in before the LISTEN.
                 if not self._wait_for(timeout, self._connection.fileno()):
                     return False
-                self._hints.update(it.payload for it in self._connection.notifies(timeout=0))
+                for notice in self._connection.notifies(timeout=0):
+                    self._hints.add(notice.payload)
+                    self._woken_at = time.monotonic()
         except BaseException:
             self.close()  # It may lead to a server that has become a standby.
             raise
-        self._woken_at = time.monotonic()
         return True
 
     def close(self) -> None:

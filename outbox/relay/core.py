@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 # Seconds after which a cycle starts no further send round, so that one busy aggregate cannot hog its shards.
 CYCLE_BUDGET = 1.0
+# A search of a backlog that finds no other aggregate is followed by this many times as long without one.
+SEARCH_PAUSE = 5
 
 
 class Relay:
@@ -32,7 +34,7 @@ class Relay:
         self.behind = False  # Whether the last cycle may have left events that it could have sent.
         self._publisher = Publisher()
         self._heartbeat = heartbeat_of(Heartbeat.RELAY, using)
-        self._next_requeue = 0.0
+        self._next_requeue = self._next_search = 0.0
         self._cluster_id = ""
         self._reaper = Reaper(using)
 
@@ -44,7 +46,10 @@ class Relay:
             self._next_requeue = time.monotonic() + options().poll_interval / 2
         with atomic_with(self.using, *queries.SETTINGS):
             holds.require_free(self.using)  # In here, so that no restore can commit between this and the read.
-            events, more = queries.claim(self.using, options().relay_batch_size)
+            may_search = time.monotonic() >= self._next_search
+            events, more, wasted = queries.claim(self.using, options().relay_batch_size, may_search)
+            if wasted:
+                self._next_search = time.monotonic() + wasted * SEARCH_PAUSE
             settled, outage = self._send(events)
         self.behind = more or settled < len(events)
         if outage:

@@ -1,5 +1,6 @@
 """The relay's locking queries."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ SHARDS_PER_CYCLE = SHARDS // 2
 BYTES_PER_CYCLE = 16 * 2**20
 # A shard is crowded if its batch has this many events for each aggregate, each of which costs a round trip to Kafka.
 CROWDED = 16
+WIDE = 128  # With more aggregates side by side, a backlog leaves at full speed and nothing has to overtake it.
 LOOK_AHEAD = 500_000  # The most rows that a cycle passes over in search of other aggregates.
 TOPIC_RETRY_INTERVAL = timedelta(seconds=10)
 BYTEA_OID = 17
@@ -111,9 +113,10 @@ class Outgoing(msgspec.Struct, gc=False):
 class Batch(NamedTuple):
     events: list[Outgoing]  # Those of one aggregate are in order.
     more: bool  # Whether a limit may have left some out.
+    wasted: float = 0  # The seconds of a search for other aggregates that has found none.
 
 
-def claim(using: str, limit: int) -> Batch:
+def claim(using: str, limit: int, may_search: bool = True) -> Batch:
     """Lock some shards until the transaction ends, and return their oldest sendable events."""
     with _bytes_cursor(using) as sql:
         if not (shards := [number for (number,) in sql.execute(_CLAIM)]):
@@ -122,10 +125,13 @@ def claim(using: str, limit: int) -> Batch:
         # A second statement, because the first one's snapshot may predate the last holder's commit.
         given = {"namespace": options().namespace, "prefix": options().topic_prefix, "shards": shards, "room": room}
         rows = sql.execute(_READ.format(queue=SHARD_QUEUE, limit=each), given).fetchall()
-        if crowded := _crowded(rows, each, room):
+        wasted = 0.0
+        if may_search and (crowded := _crowded(rows, each, room)):
             others = _OTHERS.format(ahead=LOOK_AHEAD // len(crowded), limit=each)
             given |= {"shards": list(crowded), "met": [key.decode() for keys in crowded.values() for key in keys]}
-            rows += sql.execute(_READ.format(queue=others, limit=each), given).fetchall()
+            began = time.monotonic()
+            rows += (found := sql.execute(_READ.format(queue=others, limit=each), given).fetchall())
+            wasted = 0 if found else time.monotonic() - began
     rows.sort(key=itemgetter(0))
     events = []
     for row in rows:
@@ -137,7 +143,7 @@ def claim(using: str, limit: int) -> Batch:
             headers += sorted((name, value.encode()) for name, value in msgspec.json.decode(extra).items())
         events.append(Outgoing(position, attempts, topic.decode(), key, payload, headers))
     full = len(events) >= each or any(row[7] >= room for row in rows)
-    return Batch(events, more=full or len(shards) == SHARDS_PER_CYCLE)
+    return Batch(events, more=full or len(shards) == SHARDS_PER_CYCLE, wasted=wasted)
 
 
 def _crowded(rows: list[Any], each: int, room: int) -> dict[int, set[bytes]]:
@@ -147,7 +153,8 @@ def _crowded(rows: list[Any], each: int, room: int) -> dict[int, set[bytes]]:
         keys[shard].append(key)
         if len(keys[shard]) == each or size >= room:
             full.add(shard)
-    return {shard: met for shard in full if len(keys[shard]) >= CROWDED * len(met := set(keys[shard]))}
+    crowded = {shard: met for shard in full if len(keys[shard]) >= CROWDED * len(met := set(keys[shard]))}
+    return crowded if sum(map(len, crowded.values())) <= WIDE else {}
 
 
 def mark_sent(using: str, events: list[Outgoing]) -> None:

@@ -14,7 +14,7 @@ from django.db import connections
 from outbox import errors
 from outbox.conf import options
 from outbox.runtime import threads
-from outbox.runtime.heartbeats import HeartbeatWriter
+from outbox.runtime.heartbeats import INTERVAL, HeartbeatWriter
 from outbox.runtime.waking import Wakeup
 
 logger = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class Loop:
         self.outages = OutageLog(name)
         self._name, self._step, self._wakeup, self._heartbeat = name, step, wakeup or Wakeup(), heartbeat
         self._beats_at_rest = beats_at_rest  # Celery's standby goes by a relay's heartbeat, and sooner than status.
+        self._alarm: Future[None] | None = None
 
     def run(self, stop: threading.Event) -> None:
         gc.set_threshold(50_000)  # A batch is that many small objects, and by default each 700 start a collection.
@@ -84,13 +85,21 @@ class Loop:
         return rest is not None
 
     def _rest(self, seconds: float, *, at_least: float, stop: threading.Event) -> None:
-        until = time.monotonic() + seconds
+        until, beats = time.monotonic() + seconds, self._heartbeat if self._beats_at_rest else None
+        if not self._alarm or self._alarm.done():
+            self._alarm = threads.start(self._wake_at, stop)
         stop.wait(at_least)
-        while not (stop.is_set() or self._wakeup.wait(min(until - time.monotonic(), NOTICES_A_STOP_WITHIN))):
-            if time.monotonic() >= until:
+        while not stop.is_set():
+            # A short rest is no sign of health: a loop whose step has refused to beat also makes those.
+            next_beat = max(INTERVAL - beats.age, INTERVAL / 4) if beats else math.inf
+            if self._wakeup.wait(min(until - time.monotonic(), next_beat)) or time.monotonic() >= until:
                 return
-            if self._heartbeat and self._beats_at_rest:
-                self._heartbeat.beat()
+            if beats:
+                beats.beat()
+
+    def _wake_at(self, stop: threading.Event) -> None:
+        stop.wait()
+        self._wakeup.set()
 
 
 class OutageLog:

@@ -1,5 +1,6 @@
 """One aggregate's events leave one at a time, so its backlog must not stand in the way of the others."""
 
+import time
 import zlib
 from itertools import count, islice
 
@@ -7,12 +8,17 @@ import pytest
 from django.db import transaction
 
 from outbox import publish_many
+from outbox.db import prepared
 from outbox.models import OutboxEvent
 from tests.outbox.tally import DB, Counted
 from tests.outbox.views import drain, numbers_in, unsent
 
-NEIGHBOURS = list(islice((f"n{n}" for n in count() if zlib.crc32(f"n{n}".encode()) % 64 == 0), 6))
-QUIET, *BUSY = NEIGHBOURS
+
+def names_in(shard, how_many):
+    return list(islice((f"n{n}" for n in count() if zlib.crc32(f"n{n}".encode()) % 64 == shard), how_many))
+
+
+QUIET, *BUSY = names_in(0, 6)
 
 
 def write(names, length):
@@ -56,3 +62,32 @@ def test_what_overtakes_a_backlog_keeps_its_order_and_waits_for_its_own_refused_
 
     assert numbers_in(topic) == {name: list(range(1, 51)) for name in BUSY[:3]} | {QUIET: [1]}
     assert unsent() == 2
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """Each search of a backlog for other aggregates, which takes a second, as it does in a long one."""
+    made, execute = [], prepared.Cursor.execute
+
+    def slowly(self, query, *rest, **options):
+        if "row_number()" in query:
+            made.append(time.sleep(1))
+        return execute(self, query, *rest, **options)
+
+    monkeypatch.setattr(prepared.Cursor, "execute", slowly)
+    return made
+
+
+def test_a_search_that_finds_nobody_is_not_repeated_in_every_cycle(relay, topic, configure, searches):
+    configure(RELAY_BATCH_SIZE=20)
+    write(BUSY[:1], 100)
+
+    assert (drain(relay), len(searches)) == (100, 1)
+
+
+def test_a_backlog_of_many_aggregates_is_not_searched(relay, topic, configure, searches):
+    configure(RELAY_BATCH_SIZE=32 * 5 * 16)
+    write([name for shard in range(32) for name in names_in(shard, 5)], 17)
+
+    assert relay.run_once() > 0
+    assert searches == []

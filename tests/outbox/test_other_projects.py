@@ -2,6 +2,7 @@
 
 import threading
 import time
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -109,6 +110,15 @@ def test_under_repeatable_read_a_relay_sees_what_another_has_just_sent(relay, to
     write(Counted("a", 2))
 
     assert (drain(relay), numbers_in(topic)) == (1, {"a": [2]})
+
+
+def test_a_stop_ends_a_long_rest_at_once():
+    stop, began = threading.Event(), time.monotonic()
+    threading.Timer(0.1, stop.set).start()
+
+    Loop("A worker", lambda: 20).run(stop)
+
+    assert time.monotonic() - began < 5
 
 
 def test_a_worker_goes_on_after_a_serialization_failure():
