@@ -28,7 +28,7 @@ _ids: ContextVar[Mapping[str, str]] = ContextVar("outbox_ids")
 
 
 def is_on() -> bool:
-    return type(trace.get_tracer_provider()) not in (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
+    return not isinstance(trace.get_tracer_provider(), (trace.ProxyTracerProvider, trace.NoOpTracerProvider))
 
 
 def traceparent() -> str:

@@ -49,7 +49,7 @@ class Relay:
             may_search = time.monotonic() >= self._next_search
             events, more, wasted = queries.claim(self.using, options().relay_batch_size, may_search)
             if wasted:
-                self._next_search = time.monotonic() + wasted * SEARCH_PAUSE
+                self._next_search = time.monotonic() + min(wasted, CYCLE_BUDGET) * SEARCH_PAUSE
             settled, outage = self._send(events)
         self.behind = more or settled < len(events)
         if outage:

@@ -86,10 +86,10 @@ class Loop:
 
     def _rest(self, seconds: float, *, at_least: float, stop: threading.Event) -> None:
         until, beats = time.monotonic() + seconds, self._heartbeat if self._beats_at_rest else None
-        if not self._alarm or self._alarm.done():
-            self._alarm = threads.start(self._wake_at, stop)
         stop.wait(at_least)
         while not stop.is_set():
+            if not self._alarm or self._alarm.done():
+                self._alarm = threads.start(self._wake_at, stop)
             # A short rest is no sign of health: a loop whose step has refused to beat also makes those.
             next_beat = max(INTERVAL - beats.age, INTERVAL / 4) if beats else math.inf
             if self._wakeup.wait(min(until - time.monotonic(), next_beat)) or time.monotonic() >= until:

@@ -32,7 +32,7 @@ def write(names, length):
         pytest.param([BUSY[:1]], 400, id="one"),
         pytest.param([BUSY[:1], BUSY[1:2], BUSY[2:]], 200, id="several"),
         pytest.param([[name] for name in BUSY], 4000, id="several long", marks=pytest.mark.slow),
-        pytest.param([BUSY[:1]], 100_000, id="very long", marks=pytest.mark.slow),
+        pytest.param([BUSY[:1]], 100_000, id="very long", marks=[pytest.mark.slow, pytest.mark.soak]),
     ],
 )
 def test_an_event_behind_the_backlogs_of_its_shard_leaves_in_the_first_cycle(relay, topic, configure, groups, length):
@@ -80,9 +80,12 @@ def searches(monkeypatch):
 
 def test_a_search_that_finds_nobody_is_not_repeated_in_every_cycle(relay, topic, configure, searches):
     configure(RELAY_BATCH_SIZE=20)
+    write([QUIET], 1)
+    drain(relay)  # Or connecting to Kafka would use up the pause.
     write(BUSY[:1], 100)
 
-    assert (drain(relay), len(searches)) == (100, 1)
+    assert drain(relay) == 100
+    assert 0 < len(searches) < 5
 
 
 def test_a_backlog_of_many_aggregates_is_not_searched(relay, topic, configure, searches):
