@@ -27,7 +27,8 @@ def call(method: str, path: str, body: Any = None, *, timeout: float = 30) -> An
     headers = urllib3.make_headers(basic_auth=url.auth and unquote(url.auth, encoding="latin-1"))
     address = url._replace(auth=None).url.rstrip("/")  # Errors quote it, so it must not hold the password.
     try:
-        response = urllib3.request(method, address + path, json=body, headers=headers, timeout=timeout, retries=False)
+        with urllib3.PoolManager() as http:  # The shared one logs a warning whenever two threads ask at once.
+            response = http.request(method, address + path, json=body, headers=headers, timeout=timeout, retries=False)
     except urllib3.exceptions.HTTPError as error:
         raise Unavailable(f"Kafka Connect does not answer: {error}") from error
     if response.status == 404:
